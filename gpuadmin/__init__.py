@@ -1,0 +1,1 @@
+"""Hardware: hosts, GPUs, VMs, attachments and samples. Knows nothing of reservations."""

@@ -1,0 +1,1 @@
+"""One small interface to a virtualisation host, with a libvirt and a simulated implementation."""

@@ -1,0 +1,1 @@
+"""The driver for real hosts. Nothing outside this package imports libvirt."""

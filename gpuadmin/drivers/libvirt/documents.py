@@ -1,0 +1,114 @@
+"""Reads and writes libvirt's XML. Needs no connection, nor libvirt itself."""
+
+import re
+from xml.etree.ElementTree import Element
+
+from defusedxml.ElementTree import fromstring
+
+from gpuadmin.drivers.interface import AGENT_PORT, GpuInfo, Power, VmInfo
+
+DISPLAY_CLASSES = {0x0300, 0x0302, 0x0380}
+ADDRESS_FIELDS = ("domain", "bus", "slot", "function")
+
+
+def read_gpu(node_device_xml: str) -> GpuInfo | None:
+    """None unless the node device is a display-class PCI device."""
+    device = fromstring(node_device_xml)
+    pci = device.find("capability[@type='pci']")
+    if pci is None or int(pci.findtext("class") or "0", 16) >> 8 not in DISPLAY_CLASSES:
+        return None
+    pci_id = ":".join(f"{_hex_id(pci.find(part)):04x}" for part in ("vendor", "product"))
+    group = pci.find("iommuGroup")
+    return GpuInfo(
+        # Decimal here, unlike every other address in libvirt's XML.
+        address=_format_address(*(int(pci.findtext(field) or "0") for field in ADDRESS_FIELDS)),
+        model=_model_name(pci.findtext("vendor") or "", pci.findtext("product") or "", pci_id),
+        pci_id=pci_id,
+        host_driver=device.findtext("driver/name") or "",
+        iommu_group=None if group is None else int(group.attrib["number"]),
+    )
+
+
+def read_vm(domain_xml: str, *, paused: bool) -> VmInfo:
+    domain = fromstring(domain_xml)
+    # Only a live domain has an id. A stopped one shows its saved XML, whose devices it does not hold.
+    is_live = domain.get("id", "-1") != "-1"
+    return VmInfo(
+        uuid=domain.findtext("uuid"),
+        name=domain.findtext("name"),
+        power=(Power.PAUSED if paused else Power.RUNNING) if is_live else Power.STOPPED,
+        devices=_held_devices(domain) if is_live else {},
+        has_agent_port=domain.find(f"devices/channel/target[@name='{AGENT_PORT}']") is not None,
+    )
+
+
+def hostdev_xml(address: str) -> str:
+    fields = zip(ADDRESS_FIELDS, re.split("[:.]", address), strict=True)
+    source = " ".join(f"{field}='0x{int(value, 16):x}'" for field, value in fields)
+    # libvirt replaces an alias that does not begin with ua-.
+    alias = "ua-biocloud-" + re.sub("[:.]", "-", address)
+    return (
+        "<hostdev mode='subsystem' type='pci' managed='yes'>"
+        f"<source><address {source}/></source><alias name='{alias}'/></hostdev>"
+    )
+
+
+def node_device_name(address: str) -> str:
+    return "pci_" + re.sub("[:.]", "_", address)
+
+
+def _held_devices(domain: Element) -> dict[str, str]:
+    buses = {int(bus.get("index", "0")): bus for bus in domain.iterfind("devices/controller[@type='pci']")}
+    held = {}
+    for hostdev in domain.iterfind("devices/hostdev[@type='pci']"):
+        source = hostdev.find("source/address")
+        if source is not None:
+            address = _format_address(*(_number(source, field) for field in ADDRESS_FIELDS))
+            held[address] = _guest_path(hostdev, buses)
+    return held
+
+
+def _guest_path(device: Element, buses: dict[int, Element]) -> str:
+    """The way from a root bus to the device, such as 00:01.2/00.0; "" if it has no guest address.
+
+    libvirt's bus is a controller's index. The guest numbers its buses as it likes, but agrees on
+    the slot and function of each hop.
+    """
+    hops: list[str] = []
+    while (address := device.find("address[@type='pci']")) is not None:
+        hops.insert(0, f"{_number(address, 'slot'):02x}.{_number(address, 'function'):x}")
+        index = _number(address, "bus")
+        if index == 0:
+            return "00:" + "/".join(hops)
+        if index not in buses:
+            break
+        device = buses[index]
+        expander = device.find("target[@busNr]")
+        if expander is not None:
+            if device.get("model") == "pci-expander-bus":
+                hops.insert(0, "00.0")  # The bridge that QEMU builds into this model.
+            return f"{_number(expander, 'busNr'):02x}:" + "/".join(hops)
+    return ""
+
+
+def _model_name(vendor: str, product: str, pci_id: str) -> str:
+    # The PCI database writes "GA100 [A100 PCIe 40GB]": the chip, then the name that people know.
+    maker = _bracketed(vendor) or vendor.partition(" ")[0].rstrip(",")
+    return f"{maker} {_bracketed(product) or product or f'GPU {pci_id}'}".strip()
+
+
+def _bracketed(text: str) -> str:
+    match = re.search(r"\[(.+)]", text)
+    return match[1] if match else ""
+
+
+def _hex_id(element: Element | None) -> int:
+    return 0 if element is None else int(element.get("id", "0"), 16)
+
+
+def _number(element: Element, attribute: str) -> int:
+    return int(element.get(attribute, "0"), 0)
+
+
+def _format_address(domain: int, bus: int, slot: int, function: int) -> str:
+    return f"{domain:04x}:{bus:02x}:{slot:02x}.{function:x}"

@@ -1,0 +1,49 @@
+"""Chooses the driver for a host's URI."""
+
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from gpuadmin.drivers.clock import Clock
+from gpuadmin.drivers.interface import Driver, HostUnreachable
+from gpuadmin.drivers.simulated.driver import SimulatedDriver
+from gpuadmin.drivers.simulated.host import SimulatedHost, parse_uri
+
+INSTALL_LIBVIRT = "sudo apt-get install libvirt-dev pkg-config gcc python3-dev"
+
+
+def is_simulated(uri: str) -> bool:
+    return uri.startswith("sim://")
+
+
+def check_uri(uri: str) -> None:
+    """Raises ValueError, with the cause, if no driver could open `uri`. Contacts nothing."""
+    if is_simulated(uri):
+        parse_uri(uri)
+        return
+    try:
+        parts = urlsplit(uri)
+        is_qemu = parts.scheme.partition("+")[0] == "qemu" and "://" in uri and parts.port != 0
+    except ValueError as error:
+        raise ValueError(f"{uri!r} is not a URI: {error}.") from error
+    if not is_qemu or not uri.isprintable() or " " in uri:
+        raise ValueError(
+            f"{uri!r} is not a host's URI. Use qemu:///system for this machine, "
+            "qemu+ssh://USER@HOST/system for another, or sim://NAME for a simulated one."
+        )
+    if parts.path != "/system":
+        raise ValueError(f"{uri!r} must name /system: only libvirt's system instance can pass a GPU through.")
+
+
+def connect(uri: str, *, on_change: Callable[[], None], simulator_dir: Path, clock: Clock) -> Driver:
+    """`on_change` may be called from any thread, when `changed_vms` has something to say."""
+    if is_simulated(uri):
+        return SimulatedDriver(SimulatedHost(uri, simulator_dir), clock)
+    try:
+        # Imported late, so that simulated hosts work without libvirt.
+        from gpuadmin.drivers.libvirt.driver import LibvirtDriver
+    except ImportError as error:
+        raise HostUnreachable(
+            f"libvirt-python cannot be loaded ({error}). Run `{INSTALL_LIBVIRT}`, then scripts/run again."
+        ) from error
+    return LibvirtDriver(uri, on_change)

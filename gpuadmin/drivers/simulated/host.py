@@ -1,0 +1,145 @@
+"""The simulated hardware. Its state is a file, so it outlives the portal as a real host would."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from filelock import FileLock
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gpuadmin.drivers.interface import Power
+
+GIB = 1024**3
+# Model -> its PCI id and memory.
+CATALOGUE = {
+    "A100": ("10de:20b5", 80 * GIB),
+    "H100": ("10de:2331", 80 * GIB),
+    "L40S": ("10de:26b9", 45 * GIB),
+    "T4": ("10de:1eb8", 15 * GIB),
+}
+
+
+class Layout(BaseModel):
+    """What a sim:// URI describes."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    gpus: int = Field(default=4, ge=0, le=64)
+    vms: int = Field(default=8, ge=0, le=1000)
+    plug_ms: int = Field(default=1300, ge=0, le=600_000)
+    model: str = Field(default="A100", pattern=f"^({'|'.join(CATALOGUE)})$")
+
+
+class SimulatedGpu(BaseModel):
+    model: str
+    host_driver: str = "vfio-pci"
+    iommu_group: int | None
+    group_is_viable: bool = True
+
+
+class SimulatedVm(BaseModel):
+    name: str
+    power: Power = Power.RUNNING
+    ports: int = 8
+    # GPU address -> port number.
+    devices: dict[str, int] = {}
+    # An unplug request cannot be taken back: a paused guest answers it when it resumes.
+    pending_unplugs: set[str] = set()
+    has_agent_port: bool = True
+    agent_is_silent: bool = False
+    ignores_unplug: bool = False
+    cannot_see_gpus: bool = False
+    # The name of a process that holds the VM's GPUs open and survives the drain.
+    stubborn_holder: str = ""
+    workload: str = ""
+
+    def set_power(self, power: Power) -> None:
+        self.power = power
+        if power is Power.STOPPED:
+            self.devices.clear()
+            self.pending_unplugs.clear()
+
+    def answer_unplugs(self) -> None:
+        if self.power is Power.RUNNING and not self.stubborn_holder:
+            while self.pending_unplugs:
+                self.devices.pop(self.pending_unplugs.pop(), None)
+
+    def guest_paths(self) -> dict[str, str]:
+        return {address: f"00:{2 + port // 8:02x}.{port % 8}/00.0" for address, port in self.devices.items()}
+
+
+class HostState(BaseModel):
+    reachable: bool = True
+    gpus: dict[str, SimulatedGpu]
+    vms: dict[str, SimulatedVm]
+
+    def vm_named(self, name: str) -> SimulatedVm:
+        return next(vm for vm in self.vms.values() if vm.name == name)
+
+
+def parse_uri(uri: str) -> tuple[str, Layout]:
+    parts = urlsplit(uri)
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", parts.netloc, re.ASCII) or parts.path.strip("/"):
+        raise ValueError(f"{uri!r} needs a plain name, as in sim://lab?gpus=4&vms=8&plug_ms=1300.")
+    try:
+        return parts.netloc, Layout.model_validate(dict(parse_qsl(parts.query, keep_blank_values=True)))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(
+            f"{uri!r} has a bad option {first['loc'][0]!r}: {first['msg']}. "
+            f"The options are {', '.join(Layout.model_fields)}."
+        ) from None
+
+
+class SimulatedHost:
+    def __init__(self, uri: str, state_dir: Path) -> None:
+        self.name, self.layout = parse_uri(uri)
+        state_dir.mkdir(parents=True, exist_ok=True)
+        # Named after the whole URI, so that two hosts never share hardware.
+        self._identity = uuid.uuid5(uuid.NAMESPACE_URL, uri)
+        self._path = state_dir / f"{self.name}-{self._identity.hex[:8]}.json"
+        self._lock = FileLock(self._path.with_suffix(".lock"))
+        self._parsed: tuple[bytes, HostState] | None = None
+
+    def read(self) -> HostState:
+        """The present state, shared between callers. Change it only through `edit`."""
+        try:
+            stored = self._path.read_bytes()
+        except FileNotFoundError:
+            return self._as_delivered()
+        parsed = self._parsed
+        if parsed is None or parsed[0] != stored:
+            parsed = self._parsed = (stored, HostState.model_validate_json(stored))
+        return parsed[1]
+
+    @contextmanager
+    def edit(self) -> Iterator[HostState]:
+        """Changes the hardware, from any thread or process. This is also how faults are injected."""
+        with self._lock:
+            state = self.read().model_copy(deep=True)
+            yield state
+            for vm in state.vms.values():
+                vm.answer_unplugs()
+            draft = self._path.with_suffix(".draft")
+            draft.write_text(state.model_dump_json())
+            draft.replace(self._path)
+
+    def gpu_uuid(self, address: str) -> str:
+        return f"GPU-{uuid.uuid5(self._identity, address)}"
+
+    def _as_delivered(self) -> HostState:
+        return HostState(
+            gpus={
+                f"0000:{number:02x}:00.0": SimulatedGpu(model=self.layout.model, iommu_group=number)
+                for number in range(1, self.layout.gpus + 1)
+            },
+            vms={
+                str(uuid.uuid5(self._identity, f"vm{number}")): SimulatedVm(
+                    name=f"vm{number}", ports=max(8, self.layout.gpus)
+                )
+                for number in range(1, self.layout.vms + 1)
+            },
+        )
