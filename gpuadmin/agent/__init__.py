@@ -1,0 +1,1 @@
+"""The host's end of the agent protocol, which docs/agent.md describes."""

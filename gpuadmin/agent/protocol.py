@@ -1,0 +1,118 @@
+"""The messages, with the bounds that we hold a guest to. Knows nothing of how bytes travel."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+
+VERSION = 1
+LINE_LIMIT = 64 * 1024
+LIST_LIMIT = 64
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text[:200])
+
+
+def _unknown_if_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """One absurd field should not cost the rest of a sample."""
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+Text = Annotated[str, AfterValidator(_printable)]
+OrUnknown = WrapValidator(_unknown_if_invalid)
+Truncated = BeforeValidator(lambda value: value[:LIST_LIMIT] if isinstance(value, list) else value)
+Size = Annotated[Annotated[int, Field(ge=0, le=2**50)] | None, OrUnknown]
+
+
+class Payload(BaseModel):
+    # Unknown fields are ignored, so that a newer agent can talk to this portal.
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False)
+
+
+class Process(Payload):
+    pid: int = Field(ge=0, le=2**32)
+    name: Text
+    memory_used: Size = None
+
+
+class Reading(Payload):
+    path: Text
+    uuid: Annotated[Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")] | None, OrUnknown] = None
+    utilization: Annotated[Annotated[int, Field(ge=0, le=100)] | None, OrUnknown] = None
+    memory_used: Size = None
+    memory_total: Size = None
+    temperature: Annotated[Annotated[int, Field(ge=0, le=200)] | None, OrUnknown] = None
+    power: Annotated[Annotated[float, Field(ge=0, le=10_000)] | None, OrUnknown] = None
+    processes: Annotated[list[Process], Truncated] = []
+
+
+class Hello(Payload):
+    v: Literal[1]
+    event: Literal["hello"]
+    agent: Text
+    verbs: Annotated[list[Text], Truncated]
+    watching: Annotated[list[Text], Truncated]
+
+
+class Readings(Payload):
+    v: Literal[1]
+    event: Literal["sample"]
+    gpus: Annotated[list[Reading], Truncated]
+
+
+class Reply(Payload):
+    v: Literal[1]
+    id: Text
+    result: dict[str, Any] | None = None
+    error: Text | None = None
+
+
+class WatchResult(Payload):
+    present: Annotated[list[Text], Truncated]
+
+
+class DrainResult(Payload):
+    holders: Annotated[list[Process], Truncated]
+
+
+Message = Hello | Readings | Reply
+_MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
+
+
+def encode_request(request_id: str, verb: str, **arguments: object) -> bytes:
+    # The first newline ends whatever half of a line an earlier connection left in the guest.
+    return b"\n" + json.dumps({"v": VERSION, "id": request_id, "verb": verb, **arguments}).encode() + b"\n"
+
+
+class Decoder:
+    """Turns bytes into messages, and drops every line that is too long or not understood."""
+
+    def __init__(self) -> None:
+        self._unfinished = b""
+
+    def feed(self, data: bytes) -> list[Message]:
+        *lines, rest = (self._unfinished + data).split(b"\n")
+        # One byte over the limit is enough to remember that this line is too long.
+        self._unfinished = rest[: LINE_LIMIT + 1]
+        messages = []
+        for line in lines:
+            if line.startswith(b"{") and len(line) <= LINE_LIMIT:
+                try:
+                    messages.append(_MESSAGE.validate_json(line))
+                except ValidationError:
+                    continue
+        return messages

@@ -1,0 +1,65 @@
+"""Whether a GPU can be given out, and whether a VM can take one."""
+
+from enum import StrEnum
+
+from gpuadmin.drivers import refusals
+from gpuadmin.models import Attachment, Gpu, Host, Vm
+
+
+class GpuState(StrEnum):
+    FREE = "free"
+    ATTACHING = "attaching"
+    ATTACHED = "attached"
+    DETACHING = "detaching"
+    STUCK = "stuck"
+    EXTERNAL = "external"
+    DISABLED = "disabled"
+    UNAVAILABLE = "unavailable"
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+
+
+def gpu_state(gpu: Gpu, attachment: Attachment | None) -> GpuState:
+    """`attachment` is the GPU's open one, if it has any."""
+    if not gpu.host.reachable:
+        return GpuState.UNKNOWN
+    if attachment is not None:
+        if attachment.state == Attachment.State.STUCK:
+            return GpuState.STUCK
+        if attachment.released_at is not None:
+            return GpuState.DETACHING
+        return GpuState.ATTACHED if attachment.state == Attachment.State.ATTACHED else GpuState.ATTACHING
+    if not gpu.present:
+        return GpuState.MISSING
+    if not gpu.enabled:
+        return GpuState.DISABLED
+    if gpu.held_by_id is not None:
+        return GpuState.EXTERNAL
+    return GpuState.UNAVAILABLE if gpu_obstacle(gpu) else GpuState.FREE
+
+
+def gpu_obstacle(gpu: Gpu) -> str:
+    """What on the host keeps this card from being attached; "" if nothing does."""
+    if gpu.iommu_group is None:
+        return str(refusals.no_iommu())
+    if gpu.host_driver == "nvidia":
+        return str(refusals.on_nvidia_driver(gpu.address))
+    return ""
+
+
+def host_obstacle(host: Host) -> str:
+    if host.state == Host.State.CONNECTING:
+        return f"BioCloud is still connecting to the host {host.name}."
+    return "" if host.reachable else f"The host {host.name} is unreachable."
+
+
+def vm_obstacle(vm: Vm) -> str:
+    """Why this VM cannot take a GPU at present; "" if it can."""
+    if vm.state == Vm.State.MISSING:
+        return f"{vm.name} no longer exists on its host."
+    if vm.state != Vm.State.RUNNING:
+        return f"{vm.name} is {vm.state}."
+    if vm.expects_agent and vm.agent == Vm.Agent.SILENT:
+        # A card that went in could not be drained, and so could not come out.
+        return f"The gpumanager agent in {vm.name} is not answering."
+    return ""

@@ -1,0 +1,83 @@
+"""Threads for the scheduler's background work."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Protocol, TypeVar
+
+from django.db import connection
+
+RETRY_SECONDS = 1
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Task(Protocol):
+    def step(self) -> float:
+        """Does what is due, and returns the seconds until it wants to be called again."""
+
+    def close(self) -> None: ...
+
+
+class Loop:
+    """Steps a task in its own thread: when the task asks for it, or at once when woken."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._woken = threading.Event()
+        self._stopping = False
+        self._stopped = threading.Event()
+
+    def start(self, task: Task) -> None:
+        # A daemon, because a libvirt call has no timeout and must not keep the process alive.
+        threading.Thread(target=self._run, args=(task,), name=self._name, daemon=True).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+
+    def join(self, timeout: float) -> bool:
+        return self._stopped.wait(timeout)
+
+    def _run(self, task: Task) -> None:
+        try:
+            while not self._stopping:
+                try:
+                    pause = task.step()
+                except Exception:
+                    logger.exception("%s failed, and will try again", self._name)
+                    connection.close()
+                    pause = RETRY_SECONDS
+                self._woken.wait(max(0, pause))
+                self._woken.clear()
+            task.close()
+        finally:
+            connection.close()
+            self._stopped.set()
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Not a pool: a pool's threads are waited for at exit, and a few hung VMs would use them all."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="move", daemon=True).start()
+    return future
+
+
+def at_once(work: Callable[[], T]) -> Future[T]:
+    """Stands in for `in_thread` where the clock is virtual."""
+    future: Future[T] = Future()
+    future.set_result(work())
+    return future

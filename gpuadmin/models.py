@@ -1,0 +1,168 @@
+"""The lab's hardware: what we want of it, and what we last saw of it."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from gpuadmin.drivers.registry import is_simulated
+
+# ASPEED, Matrox and Huawei, who make the display adapters of server management controllers.
+CONSOLE_VENDORS = ("1a03:", "102b:", "19e5:")
+
+
+class Host(models.Model):
+    class State(models.TextChoices):
+        CONNECTING = "connecting"
+        REACHABLE = "reachable"
+        UNREACHABLE = "unreachable"
+
+    name = models.CharField(max_length=63, unique=True)
+    uri = models.CharField("URI", max_length=500, unique=True)
+    state = models.CharField(max_length=16, choices=State, default=State.CONNECTING)
+    problem = models.TextField(blank=True)
+    # Counts changes to anything on this host, so that other processes notice them with one query.
+    revision = models.BigIntegerField(default=0)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def simulated(self) -> bool:
+        return is_simulated(self.uri)
+
+    @property
+    def reachable(self) -> bool:
+        return self.state == self.State.REACHABLE
+
+
+class Vm(models.Model):
+    class State(models.TextChoices):
+        RUNNING = "running"
+        PAUSED = "paused"
+        STOPPED = "stopped"
+        MISSING = "missing"
+
+    class Agent(models.TextChoices):
+        NONE = "none"
+        CONNECTED = "connected"
+        SILENT = "silent"
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="vms")
+    uuid = models.UUIDField("UUID")
+    name = models.TextField()
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="vms")
+    state = models.CharField(max_length=16, choices=State)
+    # When we first saw it stopped or missing; null while it runs or is paused.
+    off_since = models.DateTimeField(null=True, blank=True)
+    agent = models.CharField(max_length=16, choices=Agent, default=Agent.NONE)
+    agentless = models.BooleanField(
+        default=False,
+        help_text="Ignore this VM's agent. GPUs are then unplugged without a drain, and there is no telemetry.",
+    )
+
+    class Meta:
+        verbose_name = "VM"
+        ordering = ["host_id", "name", "pk"]
+        constraints = [models.UniqueConstraint(fields=["host", "uuid"], name="one_row_per_vm")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def expects_agent(self) -> bool:
+        return self.agent != self.Agent.NONE and not self.agentless
+
+
+class Gpu(models.Model):
+    host = models.ForeignKey(Host, models.CASCADE, related_name="gpus")
+    address = models.CharField(max_length=16)
+    model = models.TextField()
+    pci_id = models.CharField("PCI id", max_length=9)
+    host_driver = models.TextField(blank=True)
+    iommu_group = models.PositiveIntegerField("IOMMU group", null=True, blank=True)
+    memory_bytes = models.PositiveBigIntegerField(
+        null=True, blank=True, help_text="While this is empty, the first agent to see the card fills it in."
+    )
+    present = models.BooleanField(default=True)
+    enabled = models.BooleanField(default=False, help_text="Only enabled GPUs are given to VMs.")
+    # The VM whose live XML has this card, whoever put it there.
+    held_by = models.ForeignKey(Vm, models.SET_NULL, null=True, blank=True, related_name="held_gpus")
+
+    class Meta:
+        verbose_name = "GPU"
+        ordering = ["host_id", "address"]
+        constraints = [models.UniqueConstraint(fields=["host", "address"], name="one_row_per_gpu")]
+
+    def __str__(self) -> str:
+        return f"{self.model} at {self.address}"
+
+    @property
+    def looks_like_console(self) -> bool:
+        return self.pci_id.startswith(CONSOLE_VENDORS)
+
+
+class AttachmentQuerySet(models.QuerySet["Attachment"]):
+    def open(self) -> "AttachmentQuerySet":
+        return self.exclude(state=Attachment.State.DETACHED)
+
+
+class Attachment(models.Model):
+    """One stay of a GPU in a VM. It is wanted from its creation until `released_at`."""
+
+    class State(models.TextChoices):
+        ATTACHING = "attaching"
+        VERIFYING = "verifying"
+        ATTACHED = "attached"
+        FAILED = "failed"
+        DETACHING = "detaching"
+        STUCK = "stuck"
+        DETACHED = "detached"
+
+    gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="attachments")
+    vm = models.ForeignKey(Vm, models.PROTECT, related_name="attachments")
+    created_at = models.DateTimeField()
+    released_at = models.DateTimeField(null=True, blank=True)
+    # How long the guest's programs get between TERM and KILL.
+    drain_grace = models.DurationField(default=timedelta)
+
+    # Observed. Only the host's worker writes these.
+    state = models.CharField(max_length=16, choices=State, default=State.ATTACHING)
+    state_since = models.DateTimeField()
+    problem = models.TextField(blank=True)
+
+    # Claimed by the guest, and so never the ground for ownership or charges.
+    reported_uuid = models.CharField(max_length=64, blank=True)
+    reported_processes = models.JSONField(default=list, blank=True)
+
+    objects = AttachmentQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["pk"]
+        constraints = [
+            models.UniqueConstraint(fields=["gpu"], condition=~Q(state="detached"), name="gpu_in_at_most_one_vm")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.gpu} in {self.vm}"
+
+
+class Sample(models.Model):
+    """One reading from inside the guest. Null means unknown, never zero."""
+
+    attachment = models.ForeignKey(Attachment, models.CASCADE, related_name="samples", db_index=False)
+    taken_at = models.DateTimeField(db_index=True)
+    utilization = models.PositiveSmallIntegerField(null=True)
+    memory_used_bytes = models.PositiveBigIntegerField(null=True)
+    temperature_celsius = models.PositiveSmallIntegerField(null=True)
+    power_watts = models.FloatField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["attachment", "taken_at"], name="samples_of_attachment")]
+
+    def __str__(self) -> str:
+        return f"{self.utilization}% at {self.taken_at}"

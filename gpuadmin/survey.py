@@ -1,0 +1,41 @@
+"""Our latest picture of one host, and when to look again."""
+
+from collections.abc import Set
+
+from gpuadmin.drivers.clock import Clock
+from gpuadmin.drivers.interface import Driver, VmInfo
+
+# Events say when to look at a VM. This is for those that are lost, and for GPUs, which have none.
+FULL_SURVEY_SECONDS = 30
+
+
+class Survey:
+    """Each look skips the `busy` VMs: their moves are under way, and will bring a newer picture back."""
+
+    def __init__(self, driver: Driver, clock: Clock) -> None:
+        self._driver = driver
+        self._clock = clock
+        self._suspects: set[str] = set()
+        self._surveyed_at = clock.monotonic()
+        self.gpus = driver.gpus()
+        self.vms: dict[str, VmInfo] = {vm.uuid: vm for vm in driver.vms()}
+
+    def look_at_all_vms(self, busy: Set[str]) -> None:
+        found = {vm.uuid: vm for vm in self._driver.vms() if vm.uuid not in busy}
+        self.vms = found | {uuid: vm for uuid, vm in self.vms.items() if uuid in busy}
+
+    def catch_up(self, busy: Set[str]) -> bool:
+        """Looks at whatever may have changed, and says whether anything had."""
+        before = (self.gpus, dict(self.vms))
+        self._suspects |= self._driver.changed_vms()
+        if self._clock.monotonic() >= self._surveyed_at + FULL_SURVEY_SECONDS:
+            self._surveyed_at = self._clock.monotonic()
+            self.gpus = self._driver.gpus()
+            self.look_at_all_vms(busy)
+        for uuid in self._suspects - busy:
+            if vm := self._driver.vm(uuid):
+                self.vms[uuid] = vm
+            else:
+                self.vms.pop(uuid, None)
+            self._suspects.remove(uuid)
+        return before != (self.gpus, self.vms)
