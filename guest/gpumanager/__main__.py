@@ -1,0 +1,3 @@
+from gpumanager.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""Reads GPUs through NVML. Runs only in the sampler's process, because any call here can hang for good."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any, Callable
+
+import pynvml
+
+from gpumanager.agent.machine import Machine
+
+# Keeps a sample of many cards within the protocol's line limit.
+MOST_PROCESSES = 32
+
+logger = logging.getLogger(__name__)
+
+Reading = dict[str, Any]
+
+
+def samples(cards: Mapping[str, str], interval: float, machine: Machine) -> Iterator[list[Reading]]:
+    """A reading of each card (PCI path -> bus id) that NVML can see, for ever."""
+    last_complaint = ""
+    while True:
+        try:
+            pynvml.nvmlInit()
+            while True:
+                readings = [_read(path, bus_id, machine) for path, bus_id in cards.items()]
+                yield [reading for reading in readings if reading is not None]
+                if None in readings:
+                    break
+                time.sleep(interval)
+        # Not NVMLError alone: a library of the wrong version raises other things.
+        except Exception as error:
+            if str(error) != last_complaint:
+                last_complaint = str(error)
+                logger.warning("Cannot read NVML, and will keep trying: %s", error)
+            # Even an empty sample is worth writing: it is how an orphaned sampler learns to exit.
+            yield []
+        # NVML lists its cards once, at the start, and the driver may still have been binding a new one.
+        with suppress(Exception):
+            pynvml.nvmlShutdown()
+        time.sleep(interval)
+
+
+def _read(path: str, bus_id: str, machine: Machine) -> Reading | None:
+    handle = _or_unknown(lambda: pynvml.nvmlDeviceGetHandleByPciBusId(bus_id))
+    if handle is None:
+        return None
+    memory = _or_unknown(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    processes = _or_unknown(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
+    return {
+        "path": path,
+        "uuid": _or_unknown(lambda: pynvml.nvmlDeviceGetUUID(handle)),
+        "utilization": _or_unknown(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        "memory_used": None if memory is None else memory.used,
+        "memory_total": None if memory is None else memory.total,
+        "temperature": _or_unknown(lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)),
+        "power": _or_unknown(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
+        "processes": [
+            {"pid": process.pid, "name": machine.process_name(process.pid), "memory_used": process.usedGpuMemory}
+            for process in processes[:MOST_PROCESSES]
+        ],
+    }
+
+
+def _or_unknown(query: Callable[[], Any]) -> Any:
+    """Any field may be unsupported on a given card. That is unknown, not zero."""
+    try:
+        return query()
+    except Exception:
+        return None
