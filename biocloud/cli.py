@@ -1,0 +1,24 @@
+"""What manage.py runs."""
+
+import os
+import sys
+
+
+def main() -> None:
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "biocloud.settings")
+    # The demo has a database of its own, so this must be known before the settings load.
+    if sys.argv[1:2] == ["serve"] and "--demo" in sys.argv:
+        os.environ["BIOCLOUD_DEMO"] = "1"
+        os.environ.pop("BIOCLOUD_URL", None)
+    try:
+        from django.conf import settings
+        from django.core.exceptions import ImproperlyConfigured
+        from django.core.management import execute_from_command_line
+    except ModuleNotFoundError:
+        sys.exit("Django is not installed for this Python. Run scripts/run once, then use .venv/bin/python.")
+    try:
+        # Django would swallow the error, and report an unknown command instead.
+        settings.INSTALLED_APPS  # noqa: B018
+    except ImproperlyConfigured as error:
+        sys.exit(str(error))
+    execute_from_command_line(sys.argv)

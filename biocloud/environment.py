@@ -1,0 +1,64 @@
+"""Reads the settings that a lab chooses, and stops with a message that names a wrong one."""
+
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from django.core.exceptions import ImproperlyConfigured
+from environ import Env
+
+env = Env()
+
+
+def data_dir(*, demo: bool) -> Path:
+    shared = Path(env.str("XDG_DATA_HOME", "") or Path.home() / ".local/share")
+    lab = Path(env.str("BIOCLOUD_DATA_DIR", "") or shared / "biocloud").expanduser().absolute()
+    directory = lab / "demo" if demo else lab
+    try:
+        lab.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory.mkdir(mode=0o700, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError as error:
+        raise ImproperlyConfigured(f"BIOCLOUD_DATA_DIR: cannot keep data in {directory}: {error.strerror}.") from error
+    return directory
+
+
+def secret_key(directory: Path) -> str:
+    path = directory / "secret_key"
+    if not path.exists():
+        # Linked into place whole, so that two processes starting at once agree on one key.
+        with tempfile.NamedTemporaryFile("w", dir=directory) as draft, suppress(FileExistsError):
+            draft.write(secrets.token_urlsafe(50))
+            draft.flush()
+            path.hardlink_to(draft.name)
+    try:
+        return path.read_text().strip()
+    except OSError as error:
+        raise ImproperlyConfigured(f"Cannot read {path}: {error.strerror}. Run as the user who owns it.") from error
+
+
+def public_url() -> SplitResult | None:
+    text: str = env.str("BIOCLOUD_URL", "")
+    if not text:
+        return None
+    with suppress(ValueError):
+        url = urlsplit(text.lower())
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and url.path in ("", "/"):
+            # Browsers leave the usual port out of an origin.
+            return url._replace(netloc=url.netloc.removesuffix(":443" if url.scheme == "https" else ":80"))
+    raise ImproperlyConfigured(
+        f"BIOCLOUD_URL: {text!r} must be an address with no path, such as https://gpu.lab.example."
+    )
+
+
+def time_zone() -> str:
+    name = env.str("BIOCLOUD_TIME_ZONE", "") or "UTC"
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise ImproperlyConfigured(
+            f"BIOCLOUD_TIME_ZONE: {name!r} is not a zone's name, such as Europe/Berlin."
+        ) from error

@@ -1,0 +1,30 @@
+from typing import Any
+
+from channels.generic.websocket import AsyncWebsocketConsumer
+from channels.routing import ProtocolTypeRouter, URLRouter
+from channels.sessions import CookieMiddleware
+from django.urls import path, re_path
+
+from biocloud.lifespan import Lifespan
+from portal.live.broadcaster import Broadcaster
+from portal.live.consumer import HomeConsumer
+
+
+class NoSuchSocket(AsyncWebsocketConsumer):
+    async def connect(self) -> None:
+        await self.close()
+
+
+def build_application(django_application: Any) -> ProtocolTypeRouter:
+    broadcaster = Broadcaster()
+    # Django's types expect views here, where Channels takes applications.
+    home: Any = HomeConsumer.as_asgi(broadcaster=broadcaster)
+    refusal: Any = NoSuchSocket.as_asgi()
+    sockets: list[Any] = [path("live/", home), re_path("", refusal)]
+    return ProtocolTypeRouter(
+        {
+            "http": django_application,
+            "websocket": CookieMiddleware(URLRouter(sockets)),
+            "lifespan": Lifespan(broadcaster),
+        }
+    )

@@ -1,0 +1,1 @@
+"""People and time: reservations, the scheduler, pages and the API."""

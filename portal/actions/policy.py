@@ -1,0 +1,27 @@
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from portal.access import require_administrator
+from portal.actions import audit
+from portal.durations import describe_duration
+from portal.models import Policy
+from portal.refusals import Invalid
+
+
+@transaction.atomic
+def change_policy(actor: User | None, changes: Mapping[str, timedelta], *, now: datetime) -> None:
+    """Reservations that were already accepted keep their length."""
+    require_administrator(actor)
+    policy = Policy.current()
+    for field, value in changes.items():
+        setattr(policy, field, value)
+        audit.record(actor, "policy.changed", f"{field} is {describe_duration(value)}.", now)
+    try:
+        policy.clean_fields()
+    except ValidationError as error:
+        raise Invalid(" ".join(error.messages)) from error
+    policy.save(update_fields=changes)

@@ -1,0 +1,1 @@
+"""The API under /api/v1/, which docs/api.md describes. It holds no rules."""

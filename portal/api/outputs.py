@@ -1,0 +1,96 @@
+"""The shapes of answers. A field that has been released is never removed or renamed."""
+
+from typing import Any
+
+from django.utils import timezone
+from rest_framework import serializers
+
+from gpuadmin.models import Attachment, Host, Vm
+from portal.models import Reservation
+from portal.overview import GpuStatus
+
+
+class HostOutput(serializers.ModelSerializer[Host]):
+    class Meta:
+        model = Host
+        fields = ["id", "name", "state", "simulated", "uri", "problem"]
+
+    def to_representation(self, instance: Host) -> dict[str, Any]:
+        shown = super().to_representation(instance)
+        # Both can name accounts and key files.
+        return shown if self.context["request"].user.is_staff else shown | {"uri": None, "problem": None}
+
+
+class GpuOutput(serializers.Serializer[GpuStatus]):
+    id = serializers.IntegerField(source="gpu.pk")
+    host = serializers.IntegerField(source="gpu.host_id")
+    address = serializers.CharField(source="gpu.address")
+    model = serializers.CharField(source="gpu.model")
+    memory_bytes = serializers.IntegerField(source="gpu.memory_bytes", allow_null=True)
+    enabled = serializers.BooleanField(source="gpu.enabled")
+    state = serializers.CharField()
+    warning = serializers.CharField()
+    holder = serializers.CharField(source="reservation.user.username", allow_null=True)
+    utilization = serializers.IntegerField(source="latest.utilization", allow_null=True)
+    memory_used_bytes = serializers.IntegerField(source="latest.memory_used_bytes", allow_null=True)
+    temperature_celsius = serializers.IntegerField(source="latest.temperature_celsius", allow_null=True)
+    power_watts = serializers.FloatField(source="latest.power_watts", allow_null=True)
+
+
+class VmOutput(serializers.ModelSerializer[Vm]):
+    owner = serializers.CharField(source="owner.username", allow_null=True)
+    state = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Vm
+        fields = ["id", "host", "uuid", "name", "owner", "state", "agent", "agentless"]
+
+    def get_state(self, vm: Vm) -> str:
+        return vm.state if vm.host.reachable else "unknown"
+
+
+class ReservedGpuOutput(serializers.ModelSerializer[Attachment]):
+    id = serializers.IntegerField(source="gpu_id")
+    address = serializers.CharField(source="gpu.address")
+    model = serializers.CharField(source="gpu.model")
+    uuid = serializers.SerializerMethodField()
+    processes = serializers.JSONField(source="reported_processes")
+
+    class Meta:
+        model = Attachment
+        fields = ["id", "address", "model", "uuid", "state", "problem", "processes"]
+
+    def get_uuid(self, attachment: Attachment) -> str | None:
+        return attachment.reported_uuid or None
+
+
+class ReservationOutput(serializers.ModelSerializer[Reservation]):
+    user = serializers.CharField(source="user.username")
+    duration = serializers.FloatField(source="duration.total_seconds")
+    gpus = ReservedGpuOutput(source="attachments", many=True)
+    charged_seconds = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Reservation
+        fields = [
+            "id",
+            "user",
+            "vm",
+            "label",
+            "duration",
+            "gpu_count",
+            "gpu_model",
+            "min_memory_gb",
+            "created_at",
+            "state",
+            "reason",
+            "queue_position",
+            "estimated_start",
+            "start",
+            "end",
+            "gpus",
+            "charged_seconds",
+        ]
+
+    def get_charged_seconds(self, reservation: Reservation) -> int:
+        return reservation.charged_seconds(timezone.now())

@@ -1,0 +1,47 @@
+"""Every error of the API, as RFC 9457 problem details."""
+
+from http import HTTPStatus
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework import exceptions
+
+from portal.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal
+
+STATUS_OF = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
+ADVICE = {
+    exceptions.NotAuthenticated: "Send the header 'Authorization: Bearer TOKEN'.",
+    exceptions.UnsupportedMediaType: "Send JSON, with the header 'Content-Type: application/json'.",
+}
+
+
+def problem(status: int, detail: str, errors: dict[str, list[str]] | None = None) -> HttpResponse:
+    body: dict[str, Any] = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": detail,
+    }
+    if errors:
+        body["errors"] = errors
+    headers = {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else {}
+    return JsonResponse(body, status=status, content_type="application/problem+json", headers=headers)
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> HttpResponse | None:
+    if isinstance(error, Refusal):
+        return problem(STATUS_OF[type(error)], str(error), {error.field: [str(error)]} if error.field else None)
+    if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
+        errors = {str(field): [str(message) for message in messages] for field, messages in error.detail.items()}
+        detail = " ".join(f"{field}: {' '.join(messages)}" for field, messages in errors.items())
+        return problem(error.status_code, detail, errors)
+    if isinstance(error, exceptions.APIException):
+        return problem(error.status_code, f"{error.detail} {ADVICE.get(type(error), '')}".strip())
+    return None
+
+
+@csrf_exempt
+def no_such_route(request: HttpRequest) -> HttpResponse:
+    advice = "" if request.path.endswith("/") else " Every route ends with a slash."
+    return problem(HTTPStatus.NOT_FOUND, f"The API has no route {request.path}.{advice}")

@@ -1,0 +1,1 @@
+"""The simulated lab that `serve --demo` opens."""

@@ -1,0 +1,85 @@
+"""Durations as people write and read them. Libraries guess at "1:30" and "1,500 s"; this asks instead."""
+
+import math
+import re
+from datetime import timedelta
+from decimal import Decimal
+
+from portal.refusals import Invalid
+
+UNITS = {
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+}
+SECONDS_IN = {name: seconds for seconds, names in UNITS.items() for name in names.split()}
+# A comma before exactly three digits might group thousands, so it is not taken for a decimal mark.
+NUMBER = r"\d+(?:\.\d+|,(?!\d{3}(?!\d))\d+)?|\.\d+"
+PART = re.compile(rf"({NUMBER})\s*([a-z]*)(?:\s*,\s+|\s+and\s+|\s*)", re.ASCII)
+# Beyond any lab's limit, and still within what a timedelta and a date can hold.
+ABSURD_SECONDS = 1000 * 366 * 86400
+EXAMPLES = "Write it like 90m, 1h30m or 2 days."
+
+
+def parse_duration(value: object, *, bare_seconds: bool) -> timedelta:
+    """A program may send a bare number of seconds. A person who types "2" may have meant anything."""
+    if isinstance(value, str):
+        seconds = _read_text(value, bare_seconds)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = value
+    else:
+        raise _invalid("A duration is a number of seconds, or text such as 1h30m.")
+    seconds = max(-ABSURD_SECONDS, min(seconds, ABSURD_SECONDS))
+    if isinstance(value, float) and math.isnan(value):
+        raise _invalid("A duration cannot be NaN.")
+    return timedelta(seconds=seconds)
+
+
+def describe_duration(duration: timedelta) -> str:
+    """The two largest units, as in "1 h 30 min" or "7 days"."""
+    days, rest = divmod(max(0, round(duration.total_seconds())), 86400)
+    amounts = [(days, "day" if days == 1 else "days"), (rest // 3600, "h"), (rest // 60 % 60, "min"), (rest % 60, "s")]
+    while len(amounts) > 1 and not amounts[0][0]:
+        del amounts[0]
+    return " ".join(f"{amount} {unit}" for amount, unit in amounts[:2] if amount) or "0 s"
+
+
+def _read_text(typed: str, bare_seconds: bool) -> float:
+    shown = repr(typed if len(typed) <= 40 else typed[:40] + "...")
+    text = typed.strip().lower()
+    sign, text = (-1, text[1:].lstrip()) if text.startswith("-") else (1, text)
+    if re.fullmatch(r"\d+:\d+", text):
+        raise _invalid(f"Is {shown} hours and minutes, or minutes and seconds? {EXAMPLES}")
+    parts = _split(text)
+    if parts is None:
+        raise _invalid(f"{shown} is not a duration. {EXAMPLES}")
+    if len(parts) == 1 and not parts[0][1]:
+        if not bare_seconds:
+            raise _invalid(f"Is {shown} minutes, hours or days? {EXAMPLES}")
+        parts = [(parts[0][0], "s")]
+    # "1h30" is how many people write an hour and a half.
+    if len(parts) > 1 and not parts[-1][1] and SECONDS_IN.get(parts[-2][1]) == 3600 and 10 <= parts[-1][0] < 60:
+        parts[-1] = (parts[-1][0], "m")
+    sizes = [SECONDS_IN.get(unit, 0) for _, unit in parts]
+    if not all(sizes) or sizes != sorted(set(sizes), reverse=True):
+        raise _invalid(f"{shown} is not a duration. {EXAMPLES}")
+    return sign * float(sum(amount * size for (amount, _), size in zip(parts, sizes, strict=True)))
+
+
+def _split(text: str) -> list[tuple[Decimal, str]] | None:
+    if not 0 < len(text) <= 100:
+        return None
+    parts, position = [], 0
+    while position < len(text):
+        match = PART.match(text, position)
+        if match is None:
+            return None
+        parts.append((Decimal(match[1].replace(",", ".")), match[2]))
+        position = match.end()
+    return parts
+
+
+def _invalid(message: str) -> Invalid:
+    return Invalid(message, field="duration")

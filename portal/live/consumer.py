@@ -1,0 +1,78 @@
+"""The home page's websocket. It only sends; whatever a browser says on it is ignored."""
+
+import asyncio
+import time
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.conf import settings
+from django.contrib import auth
+from django.http import HttpRequest
+from django.http.request import split_domain_port, validate_host
+
+from portal.live.broadcaster import Broadcaster, Page
+
+# static/portal/live.js takes three missed heartbeats for a dead connection.
+HEARTBEAT_SECONDS = 5
+SIGNED_OUT = 4401
+TRY_AGAIN = 1011
+
+
+class HomeConsumer(AsyncWebsocketConsumer):
+    def __init__(self, broadcaster: Broadcaster) -> None:
+        super().__init__()
+        self._broadcaster = broadcaster
+        self._sender: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        user_id = await self._signed_in_user_id() if is_same_origin(dict(self.scope["headers"])) else None
+        if user_id is None:
+            await self.close()
+            return
+        await self.accept()
+        self._sender = asyncio.create_task(self._serve(user_id))
+
+    async def disconnect(self, code: int) -> None:
+        if self._sender is not None:
+            self._sender.cancel()
+
+    async def _serve(self, user_id: int) -> None:
+        page = self._broadcaster.open_page(user_id)
+        code = TRY_AGAIN
+        try:
+            await self._send_while_signed_in(page)
+            code = SIGNED_OUT
+        finally:
+            self._broadcaster.close_page(page)
+            # The browser may be gone already.
+            with suppress(OSError, RuntimeError):
+                await self.close(code)
+
+    async def _send_while_signed_in(self, page: Page) -> None:
+        while True:
+            check_at = time.monotonic() + HEARTBEAT_SECONDS
+            while (remaining := check_at - time.monotonic()) > 0:
+                await self.send(text_data=await page.next_message(remaining))
+            if await self._signed_in_user_id() != page.user_id:
+                return
+
+    @database_sync_to_async
+    def _signed_in_user_id(self) -> Any:
+        """Asks afresh each time: a socket must not outlive a sign-out, a new password or a disabled account."""
+        request = HttpRequest()
+        key = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
+        request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
+        return auth.get_user(request).pk
+
+
+def is_same_origin(headers: dict[bytes, bytes]) -> bool:
+    """Channels' own validator ignores the port, which would let in any notebook served from this machine."""
+    origin = headers.get(b"origin", b"").decode("latin-1").lower()
+    host = headers.get(b"host", b"").decode("latin-1").lower()
+    if origin in settings.CSRF_TRUSTED_ORIGINS:
+        return True
+    scheme = "https" if settings.SESSION_COOKIE_SECURE else "http"
+    return origin == f"{scheme}://{host}" and validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)

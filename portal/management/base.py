@@ -1,0 +1,24 @@
+from typing import Any
+
+from django.core.management import call_command
+from django.core.management.base import BaseCommand, CommandError
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from portal.refusals import Refusal
+
+
+class LabCommand(BaseCommand):
+    """A command that needs the database, and reports a refusal in one line."""
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        executor = MigrationExecutor(connection)
+        if not executor.loader.applied_migrations:
+            call_command("migrate", verbosity=0)
+        elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            # Not done unasked: an older server may still be running on this database.
+            raise CommandError("The database is from an older BioCloud. Restart the server, which upgrades it.")
+        try:
+            return super().execute(*args, **options)
+        except Refusal as refusal:
+            raise CommandError(str(refusal)) from refusal

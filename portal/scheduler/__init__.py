@@ -1,0 +1,1 @@
+"""Starts and ends reservations when their time comes, and runs a worker for each host."""

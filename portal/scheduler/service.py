@@ -1,0 +1,95 @@
+"""The scheduler as it runs in the server: one thread for the passes, and one for each host."""
+
+import logging
+from datetime import timedelta
+
+from django.conf import settings
+from filelock import FileLock, Timeout
+
+from gpuadmin import telemetry
+from gpuadmin.drivers.clock import Clock
+from gpuadmin.locking import changing, save_changes
+from gpuadmin.looping import Loop, in_thread
+from gpuadmin.models import Host
+from gpuadmin.worker import HostWorker
+from portal.models import SchedulerHeartbeat
+from portal.scheduler.agenda import Agenda
+
+# The safety net, and how a change made by another process is noticed.
+CHECK_SECONDS = 1.0
+HEARTBEAT = timedelta(seconds=5)
+STOP_SECONDS = 3.0
+
+logger = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(self) -> None:
+        self._clock = Clock()
+        self._loop = Loop("scheduler")
+        self._agenda = Agenda(self._clock)
+        self._workers: dict[int, Loop] = {}
+        # The kernel frees this when its holder dies, however it dies.
+        self._lock = FileLock(settings.DATA_DIR / "scheduler.lock", thread_local=False)
+        self._standing_by = False
+        self._beat_due = self._clock.monotonic()
+
+    def start(self) -> None:
+        self._loop.start(self)
+
+    def wake(self, host_id: int) -> None:
+        self._loop.wake()
+        if worker := self._workers.get(host_id):
+            worker.wake()
+
+    def stop(self) -> None:
+        """Leaves every GPU where it is."""
+        self._loop.stop()
+        self._loop.join(2 * STOP_SECONDS)
+
+    def step(self) -> float:
+        if not self._take_charge():
+            return CHECK_SECONDS
+        self._staff_hosts()
+        for host_id in self._agenda.run_due_passes(Host.objects.filter(pk__in=self._workers)):
+            self._workers[host_id].wake()
+        self._beat()
+        return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+        deadline = self._clock.monotonic() + STOP_SECONDS
+        for worker in self._workers.values():
+            worker.join(deadline - self._clock.monotonic())
+        if self._lock.is_locked:
+            SchedulerHeartbeat.objects.all().delete()
+        # The lock is kept until the process ends, since a move may still be under way.
+
+    def _take_charge(self) -> bool:
+        if not self._lock.is_locked:
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                if not self._standing_by:
+                    logger.info("Another scheduler is running. This one stands by.")
+                    self._standing_by = True
+                return False
+        return True
+
+    def _staff_hosts(self) -> None:
+        hosts = {host.pk: host for host in Host.objects.all()}
+        for host_id in self._workers.keys() - hosts.keys():
+            self._workers.pop(host_id).stop()
+        for host_id in hosts.keys() - self._workers.keys():
+            with changing(host_id) as host:
+                # Whatever was last recorded of it may be days old.
+                save_changes(host, state=Host.State.CONNECTING, problem="")
+            loop = self._workers[host_id] = Loop(f"host {host.name}")
+            loop.start(HostWorker(host, self._clock, in_thread, loop.wake))
+
+    def _beat(self) -> None:
+        if self._clock.monotonic() >= self._beat_due:
+            self._beat_due = self._clock.monotonic() + HEARTBEAT.total_seconds()
+            SchedulerHeartbeat.objects.update_or_create(pk=1, defaults={"at": self._clock.now()})
+            telemetry.prune(self._clock.now())

@@ -1,0 +1,51 @@
+"""The same passes and workers in one thread, on a virtual clock: for the demo's past, and for tests."""
+
+from datetime import timedelta
+
+from gpuadmin.drivers.clock import VirtualClock
+from gpuadmin.looping import at_once
+from gpuadmin.models import Host
+from gpuadmin.worker import HostWorker
+from portal.scheduler.agenda import Agenda
+
+MOST_ROUNDS = 1000
+
+
+class VirtualScheduler:
+    def __init__(self, clock: VirtualClock) -> None:
+        self._clock = clock
+        self._agenda = Agenda(clock)
+        self._workers: dict[int, HostWorker] = {}
+        self._woken = False
+
+    def step(self) -> bool:
+        """One step of every worker, then the passes. Says whether there is more to do at once."""
+        self._woken = False
+        for host in Host.objects.all():
+            if host.pk not in self._workers:
+                self._workers[host.pk] = HostWorker(host, self._clock, at_once, self._wake)
+            if self._workers[host.pk].step() <= 0:
+                self._woken = True
+        return bool(self._agenda.run_due_passes(Host.objects.all())) or self._woken
+
+    def settle(self) -> None:
+        """Runs until nothing more happens without waiting."""
+        for _ in range(MOST_ROUNDS):
+            if not self.step():
+                return
+        raise RuntimeError("The scheduler does not come to rest.")
+
+    def advance(self, duration: timedelta) -> None:
+        """Moves the clock on, stopping at each of the reservations' deadlines on the way."""
+        target = self._clock.now() + duration
+        self.settle()
+        while (remaining := (target - self._clock.now()).total_seconds()) > 0:
+            self._clock.sleep(min(remaining, self._agenda.seconds_until_deadline()))
+            self.settle()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def _wake(self) -> None:
+        self._woken = True

@@ -1,0 +1,62 @@
+// Says when the home page has lost its socket, and gets it back. htmx does the swapping.
+{
+  // The server sends something at least every 5 seconds.
+  const DEAD_AFTER_MS = 15000;
+  const SIGNED_OUT = 4401;
+  const RETRIED_BY_HTMX = [1006, 1011, 1012, 1013];
+
+  const home = document.getElementById("home");
+  const offline = document.getElementById("offline");
+  const notSent = document.getElementById("not-sent");
+  let watchdog;
+
+  const showConnected = (connected) => {
+    offline.hidden = connected;
+    home.dataset.connected = connected;
+  };
+
+  // A pulled cable or a sleeping laptop closes nothing, so silence has to count as a loss too.
+  const expectMessages = (socket) => {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(() => {
+      const { onclose } = socket;
+      socket.onclose = null;
+      socket.close();
+      onclose({ code: 1006 });
+    }, DEAD_AFTER_MS);
+  };
+
+  // A refused handshake looks just like a dead server, so ask whether the session has ended.
+  const reloadIfSignedOut = async () => {
+    const answer = await fetch(location.href, { method: "HEAD", redirect: "manual" }).catch(() => null);
+    if (answer?.type === "opaqueredirect") location.reload();
+  };
+
+  htmx.config.wsReconnectDelay = (attempt) => Math.min(500 * 2 ** attempt, 4000) * (0.5 + Math.random() / 2);
+  htmx.createWebSocket = (url) => {
+    const socket = new WebSocket(url);
+    expectMessages(socket);
+    socket.addEventListener("message", () => expectMessages(socket));
+    return socket;
+  };
+
+  home.addEventListener("htmx:wsAfterMessage", () => showConnected(true));
+  home.addEventListener("htmx:wsClose", ({ detail }) => {
+    clearTimeout(watchdog);
+    if (detail.event.code === SIGNED_OUT) return location.reload();
+    showConnected(false);
+    // htmx gives up after a polite close, which is what a proxy sends when it reloads.
+    if (!RETRIED_BY_HTMX.includes(detail.event.code)) setTimeout(detail.socketWrapper.reconnect, 1000);
+    reloadIfSignedOut();
+  });
+
+  // Fragments from the socket carry no form token, and signing in from another tab renews it.
+  document.addEventListener("htmx:configRequest", ({ detail }) => {
+    delete detail.parameters.csrfmiddlewaretoken;
+    detail.headers["X-CSRFToken"] = document.cookie.match(/(?:^|; )csrftoken=([^;]*)/)?.[1];
+    notSent.hidden = true;
+  });
+  for (const failure of ["htmx:sendError", "htmx:responseError"]) {
+    document.addEventListener(failure, () => (notSent.hidden = false));
+  }
+}
