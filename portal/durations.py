@@ -48,7 +48,7 @@ def describe_duration(duration: timedelta) -> str:
 
 def _read_text(typed: str, bare_seconds: bool) -> float:
     shown = repr(typed if len(typed) <= 40 else typed[:40] + "...")
-    text = typed.strip().lower()
+    text = " ".join(typed.lower().split())
     sign, text = (-1, text[1:].lstrip()) if text.startswith("-") else (1, text)
     if re.fullmatch(r"\d+:\d+", text):
         raise _invalid(f"Is {shown} hours and minutes, or minutes and seconds? {EXAMPLES}")

@@ -66,7 +66,7 @@ class ReservedGpuOutput(serializers.ModelSerializer[Attachment]):
 
 class ReservationOutput(serializers.ModelSerializer[Reservation]):
     user = serializers.CharField(source="user.username")
-    duration = serializers.FloatField(source="duration.total_seconds")
+    duration = serializers.SerializerMethodField()
     gpus = ReservedGpuOutput(source="attachments", many=True)
     charged_seconds = serializers.SerializerMethodField()
 
@@ -91,6 +91,9 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
             "gpus",
             "charged_seconds",
         ]
+
+    def get_duration(self, reservation: Reservation) -> float:
+        return reservation.duration.total_seconds()
 
     def get_charged_seconds(self, reservation: Reservation) -> int:
         return reservation.charged_seconds(timezone.now())

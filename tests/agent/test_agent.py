@@ -1,0 +1,145 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.agent.guest import Guest
+from tests.nvml.build import build_stand_in
+from tests.support.server import ROOT
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture(scope="module")
+def library_dir(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("The stand-in for NVIDIA's library needs a C compiler.")
+    directory = tmp_path_factory.mktemp("nvml")
+    build_stand_in(directory)
+    return directory
+
+
+@pytest.fixture
+def guest(tmp_path, library_dir):
+    with closing(Guest(tmp_path, library_dir)) as guest:
+        yield guest
+
+
+def test_it_reports_what_pynvml_reads(guest):
+    card = guest.plug(0)
+    job = guest.hold(guest.node(0), computing_on=0)
+    guest.watch(card)
+    (reading,) = guest.readings()
+    assert (reading.path, reading.uuid, reading.temperature, reading.power) == (card, "GPU-stand-in-7", 61, 187.5)
+    assert (reading.memory_used, reading.memory_total) == (6 * 1024**3, 16 * 1024**3)
+    assert 50 <= reading.utilization < 97
+    assert [(process.pid, process.name[:6]) for process in reading.processes] == [(job.pid, "python")]
+
+
+def test_an_unsupported_field_is_unknown_and_not_zero(guest):
+    (guest.root / "run/nvml/no-power").touch()
+    guest.watch(guest.plug(0))
+    (reading,) = guest.readings()
+    assert (reading.power, reading.temperature) == (None, 61)
+
+
+def test_a_card_is_present_only_once_the_kernel_shows_it(guest):
+    guest.watch("00:02.0/00.0", "../../../etc")
+    assert (guest.link.watching, guest.users()) == (set(), set())
+    guest.watch(guest.plug(0))
+    assert guest.link.watching == {"00:02.0/00.0"}
+
+
+def test_sampling_begins_when_the_driver_loads_late(guest):
+    (guest.root / "dev/nvidiactl").unlink()
+    card = guest.plug(0)
+    guest.watch(card)
+    assert guest.channel.read(0.3) == b""
+    guest.load_driver()
+    assert [reading.path for reading in guest.readings()] == [card]
+
+
+@pytest.mark.parametrize("nvml", ["working", "hang"])
+def test_it_lets_go_of_nvml_before_it_says_that_a_card_is_drained(guest, nvml):
+    (guest.root / "run/nvml" / nvml).touch()
+    card = guest.plug(0)
+    guest.watch(card)
+    wait_for(guest.users, "the sampler to open the card")
+    assert guest.drain(card) == []
+    assert guest.users() == set()
+
+
+@pytest.mark.parametrize("ending", ["host leaves", "agent is killed"])
+def test_the_sampler_never_outlives_the_conversation(guest, ending):
+    guest.watch(guest.plug(0))
+    wait_for(guest.users, "the sampler to open the card")
+    if ending == "host leaves":
+        guest.channel.close()
+    else:
+        guest.agent.kill()
+    wait_for(lambda: not guest.users(), "the sampler to exit")
+
+
+def test_a_sampler_that_crashes_is_replaced(guest):
+    card = guest.plug(0)
+    guest.watch(card)
+    (sampler,) = wait_for(guest.users, "the sampler to open the card")
+    os.kill(sampler, signal.SIGKILL)
+    wait_for(lambda: guest.watch(card) or guest.users() - {sampler}, "a new sampler")
+
+
+def test_a_drain_asks_first_and_kills_after_the_grace(guest):
+    card = guest.plug(0)
+    (guest.root / "dev/null-like").touch()
+    polite, mapped = guest.hold("nvidiactl"), guest.hold(guest.node(0), manner="mapped")
+    stubborn, bystander = guest.hold(guest.node(0), manner="stubborn"), guest.hold("null-like")
+
+    assert set(guest.drain(card)) == {polite.pid, mapped.pid, stubborn.pid}
+    assert (polite.wait(30), mapped.wait(30)) == (-signal.SIGTERM, -signal.SIGTERM)
+    assert (guest.drain(card), stubborn.poll()) == ([stubborn.pid], None)
+
+    guest.drain(card, grace=0)
+    assert stubborn.wait(30) == -signal.SIGKILL
+    assert (guest.drain(card), bystander.poll()) == ([], None)
+
+
+def test_a_drain_never_ends_work_on_a_card_that_stays(guest):
+    leaving, staying = guest.plug(0), guest.plug(1)
+    both = (guest.node(0), guest.node(1), "nvidiactl")
+    job = guest.hold(*both, computing_on=0)
+    neighbour = guest.hold(guest.node(1), "nvidiactl")
+    entangled = guest.hold(*both, computing_on=1)
+    guest.watch(leaving, staying)
+    guest.readings()
+
+    guest.drain(leaving, grace=0)
+    assert job.wait(30) == -signal.SIGTERM
+    assert [guest.drain(leaving, grace=0) for _ in range(3)] == [[entangled.pid]] * 3
+    assert (neighbour.poll(), entangled.poll()) == (None, None)
+
+
+def test_it_survives_garbage_and_refuses_what_it_does_not_know(guest):
+    guest.channel.write(b"\xff\x00\n[1]\n" + b'{"a":' * 5000 + b"\n" + b"{" * 200_000 + b"\n")
+    requests = [
+        {"v": 1, "id": "a", "verb": "exec", "command": "reboot"},
+        {"v": 2, "id": "b", "verb": "drain", "gpus": [], "grace_seconds": 0},
+        {"v": 1, "id": "c", "verb": "drain", "gpus": "all", "grace_seconds": 0},
+        {"v": 1, "id": "d", "verb": "watch", "gpus": [], "interval": 0},
+        {"v": 1, "id": "e", "verb": ["watch"]},
+    ]
+    guest.channel.write(b"".join(json.dumps(request).encode() + b"\n" for request in requests))
+    heard = bytearray()
+    wait_for(lambda: heard.extend(guest.channel.read(1)) or heard.count(b'"error"') == 5, "five refusals")
+    assert b'"result"' not in heard
+    assert guest.drain() == []
+
+
+def test_the_command_says_what_a_vm_without_the_port_needs(tmp_path):
+    command = [sys.executable, "-m", "gpumanager", "agent", "--port", tmp_path / "absent"]
+    done = subprocess.run(command, cwd=ROOT / "guest", capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "give this VM the virtio channel org.biocloud.gpumanager.0" in done.stderr

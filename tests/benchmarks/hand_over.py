@@ -1,0 +1,98 @@
+"""A hand-over on the rig, as a ratio to bare libvirt calls in the same run. docs/benchmarks.md has the method."""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gpuadmin.drivers.libvirt.documents import hostdev_xml
+from tests.rig import machine
+from tests.support.portal import portal_on
+from tests.support.waiting import wait_for
+
+CARD = machine.GPUS[0]
+PER_BLOCK = 6
+# Lets the guests finish with the last hot-plug, which would otherwise slow the next.
+REST_SECONDS = 2.5
+POLL_SECONDS = 0.02
+
+
+def time_bare_libvirt(rig):
+    import libvirt
+
+    xml, live = hostdev_xml(CARD), libvirt.VIR_DOMAIN_AFFECT_LIVE
+    holder, waiter = rig.vm1.domain, rig.vm2.domain
+    holder.attachDeviceFlags(xml, live)
+    seconds = []
+    for _ in range(PER_BLOCK):
+        time.sleep(REST_SECONDS)
+        began = time.perf_counter()
+        holder.detachDeviceFlags(xml, live)
+        waiter.attachDeviceFlags(xml, live)
+        seconds.append(time.perf_counter() - began)
+        holder, waiter = waiter, holder
+    time.sleep(REST_SECONDS)
+    rig.take_back_gpus()
+    return seconds
+
+
+def time_portal(rig, with_agents):
+    with tempfile.TemporaryDirectory() as directory, portal_on(rig.uri, Path(directory)) as portal:
+        if with_agents:
+            portal.admin.await_agents()
+        holder, waiter = (portal.alice, portal.vms["alice"]), (portal.bob, portal.vms["bob"])
+        held = holder[0].await_state(holder[0].reserve(holder[1]), "active")
+        seconds = []
+        for _ in range(PER_BLOCK):
+            queued = waiter[0].reserve(waiter[1])
+            if with_agents:
+                # So that there is a sampler with NVML open for the drain to stop.
+                wait_for(lambda: portal.admin.list("gpus/")[0]["utilization"] is not None, "telemetry")
+            time.sleep(REST_SECONDS)
+            began = time.perf_counter()
+            holder[0].release(held)
+            held = waiter[0].await_state(queued, "active", pause=POLL_SECONDS)
+            seconds.append(time.perf_counter() - began)
+            holder, waiter = waiter, holder
+        time.sleep(REST_SECONDS)
+        holder[0].await_state(holder[0].release(held), "finished")
+    return seconds
+
+
+def compare(rig, blocks, with_agents):
+    """Alternates the two, so that a machine that drifts affects both alike."""
+    bare, portal = [], []
+    for _ in range(blocks):
+        bare += time_bare_libvirt(rig)
+        portal += time_portal(rig, with_agents)
+    ratio = statistics.median(portal) / statistics.median(bare)
+    name = "With the agent's drain" if with_agents else "Without an agent"
+    print(f"{name}: bare libvirt {summary(bare)}, BioCloud {summary(portal)}, ratio {ratio:.2f}", flush=True)
+
+
+def summary(seconds):
+    return f"{1000 * statistics.median(seconds):.0f} ms ({1000 * min(seconds):.0f}-{1000 * max(seconds):.0f})"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--blocks", type=int, default=4, help=f"blocks of {PER_BLOCK} hand-overs; default: %(default)s")
+    blocks = parser.parse_args().blocks
+    if blocks < 1:
+        parser.error("--blocks must be at least 1")
+    if reason := machine.what_is_missing():
+        sys.exit(reason)
+    print(f"Starting the rig. Each figure is the median (and range) of {blocks * PER_BLOCK} hand-overs.", flush=True)
+    with machine.running_rig() as rig:
+        rig.stop_agents()
+        # Thrown away: a VM's first attach pins its memory, and takes ten times as long.
+        time_bare_libvirt(rig)
+        compare(rig, blocks, with_agents=False)
+        rig.start_agents()
+        compare(rig, blocks, with_agents=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import Visitor
+from tests.support.portal import portal_on
+from tests.support.server import PASSWORD
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def portal(tmp_path):
+    with portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", tmp_path) as portal:
+        yield portal
+
+
+@pytest.fixture
+def alice(browser, portal):
+    return Visitor(browser, portal.server.url, "alice", PASSWORD)
+
+
+def test_a_page_that_loses_its_socket_says_so_reconnects_and_catches_up(portal, alice):
+    alice.reserve("1h")
+    alice.sees_state("active")
+
+    assert portal.server.stop() == 0
+    expect(alice.offline_notice).to_be_visible()
+    alice.release()
+    expect(alice.page.get_by_text("The portal did not confirm that.")).to_be_visible()
+    portal.server.manage("shell", "-c", "Reservation.objects.update(label='Changed meanwhile')")
+    portal.server.start()
+
+    expect(alice.offline_notice).to_be_hidden()
+    expect(alice.reservation).to_contain_text("Changed meanwhile")
+    assert alice.loads == 0
+
+
+def test_a_connection_that_only_falls_silent_counts_as_lost(portal, alice):
+    portal.server.signal(signal.SIGSTOP)
+    expect(alice.offline_notice).to_be_visible()
+    portal.server.signal(signal.SIGCONT)
+    expect(alice.offline_notice).to_be_hidden()
+    portal.alice.reserve(portal.vms["alice"])
+    alice.sees_state("active")
+
+
+def test_a_refusal_is_shown_and_a_live_update_leaves_the_form_alone(portal, alice):
+    alice.reserve("8 days")
+    expect(alice.page.get_by_role("alert")).to_contain_text("at most 7 days")
+    label = alice.page.get_by_label("What for")
+    label.fill("half a tho")
+    portal.bob.reserve(portal.vms["bob"])
+    expect(alice.page.locator("#gpus")).to_contain_text("bob")
+    expect(label).to_be_focused()
+    expect(label).to_have_value("half a tho")
+
+    alice.reserve("2h")
+    expect(alice.reservation).to_contain_text("1st in the queue")
+    alice.reservation.get_by_role("button", name="Cancel").click()
+    expect(alice.latest_ended).to_contain_text("Cancelled by alice.")
+
+
+def test_a_page_whose_session_has_ended_goes_to_sign_in(portal, alice):
+    other_tab = alice.page.context.new_page()
+    other_tab.goto(portal.server.url)
+    other_tab.get_by_role("button", name="Sign out").click()
+    expect(alice.page.get_by_role("heading", name="Sign in")).to_be_visible()

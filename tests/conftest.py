@@ -1,0 +1,79 @@
+import shutil
+from datetime import UTC, datetime
+
+import pytest
+from django.utils import timezone
+from hypothesis import settings as hypothesis_settings
+
+from gpuadmin.drivers.clock import VirtualClock
+from tests.rig import machine
+from tests.support.browser import chromium
+from tests.support.lab import Lab
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests that need the rig or a browser")
+    parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as a failure")
+
+
+def pytest_collection_modifyitems(config, items):
+    def slowness(item):
+        return [item.get_closest_marker(name) is not None for name in ("rig", "browser")]
+
+    # The emulator takes a whole core, so it is started last.
+    items.sort(key=slowness)
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if any(slowness(item))])
+        items[:] = [item for item in items if not any(slowness(item))]
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--fail-on-skip") and reporter.stats.get("skipped"):
+        reporter.write_line("\nFAILED: some tests were skipped.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = VirtualClock(datetime(2027, 3, 1, 9, 0, tzinfo=UTC))
+    monkeypatch.setattr(timezone, "now", clock.now)
+    return clock
+
+
+@pytest.fixture
+def make_lab(db, settings, tmp_path, clock):
+    settings.SIMULATOR_DIR = tmp_path
+    return lambda **options: Lab(clock, **options)
+
+
+@pytest.fixture
+def lab(make_lab):
+    return make_lab()
+
+
+@pytest.fixture(scope="session")
+def booted_rig():
+    if reason := machine.what_is_missing():
+        pytest.skip(reason)
+    with machine.running_rig() as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(booted_rig):
+    yield booted_rig
+    booted_rig.take_back_gpus()
+
+
+@pytest.fixture
+def browser():
+    """Not shared between tests: while Playwright's event loop runs, Django refuses to use the database."""
+    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if path is None:
+        pytest.skip("Chromium is not installed.")
+    with chromium(path) as browser:
+        yield browser

@@ -1,0 +1,173 @@
+"""What every driver must do. Each test runs on the simulator and on real libvirt, so that they cannot drift."""
+
+import re
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+
+from gpuadmin.agent.link import AgentLink
+from gpuadmin.drivers import registry
+from gpuadmin.drivers.clock import Clock
+from gpuadmin.drivers.interface import ChannelClosed, DriverError, HostUnreachable, Power
+from tests.drivers.benches import RigBench, SimulatedBench
+from tests.rig.machine import GPUS
+from tests.support.waiting import wait_for
+
+FIRST, SECOND, THIRD = GPUS
+NO_SUCH_VM = "00000000-0000-4000-8000-000000000000"
+
+
+@pytest.fixture(params=["simulator", pytest.param("rig", marks=pytest.mark.rig)])
+def bench(request, tmp_path):
+    if request.param == "simulator":
+        yield SimulatedBench(tmp_path)
+    else:
+        with closing(RigBench(request.getfixturevalue("rig"))) as bench:
+            yield bench
+
+
+@pytest.fixture
+def connect(bench, tmp_path):
+    return lambda: closing(registry.connect(bench.uri, on_change=lambda: None, simulator_dir=tmp_path, clock=Clock()))
+
+
+@pytest.fixture
+def driver(connect):
+    with connect() as driver:
+        yield driver
+
+
+@pytest.fixture
+def uuids(driver):
+    return {vm.name: vm.uuid for vm in driver.vms()}
+
+
+def take_back(driver, uuid, address):
+    """A request that reaches the guest before it has noticed the card is lost, so ask until it leaves."""
+    wait_for(lambda: address not in driver.detach(uuid, address).devices, f"{address} to leave")
+
+
+def test_it_finds_each_gpu_and_no_other_device(driver):
+    gpus = driver.gpus()
+    assert [gpu.address for gpu in gpus] == GPUS
+    assert len({gpu.iommu_group for gpu in gpus} - {None}) == 3
+    assert all(gpu.model and re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", gpu.pci_id) for gpu in gpus)
+
+
+def test_it_finds_running_and_stopped_vms(driver):
+    vms = driver.vms()
+    assert {vm.name: vm.power for vm in vms} == {"vm1": Power.RUNNING, "vm2": Power.RUNNING, "small": Power.STOPPED}
+    assert all(vm.has_agent_port and not vm.devices and driver.vm(vm.uuid) == vm for vm in vms)
+    assert driver.vm(NO_SUCH_VM) is None
+
+
+def test_a_gpu_moves_from_one_vm_to_another(driver, uuids):
+    attached = driver.attach(uuids["vm1"], FIRST)
+    assert list(attached.devices) == [FIRST]
+    assert driver.vm(uuids["vm1"]) == attached
+
+    take_back(driver, uuids["vm1"], FIRST)
+    driver.attach(uuids["vm2"], FIRST)
+    assert {vm.name: list(vm.devices) for vm in driver.vms() if vm.devices} == {"vm2": [FIRST]}
+
+
+def test_attach_and_detach_are_safe_to_repeat(driver, uuids):
+    assert driver.attach(uuids["vm1"], FIRST) == driver.attach(uuids["vm1"], FIRST)
+    take_back(driver, uuids["vm1"], FIRST)
+    assert driver.detach(uuids["vm1"], FIRST).devices == {}
+    assert driver.detach(uuids["small"], FIRST).devices == {}
+
+
+def test_one_of_two_gpus_leaves_alone(driver, uuids):
+    driver.attach(uuids["vm1"], FIRST)
+    paths = driver.attach(uuids["vm1"], SECOND).devices
+    assert paths[FIRST] != paths[SECOND]
+    take_back(driver, uuids["vm1"], FIRST)
+    assert driver.vm(uuids["vm1"]).devices == {SECOND: paths[SECOND]}
+
+
+def test_a_gpu_in_one_vm_is_refused_to_another_and_cannot_be_pulled_through_it(driver, uuids):
+    driver.attach(uuids["vm1"], FIRST)
+    with pytest.raises(DriverError, match=f"GPU {FIRST} is in use by vm1"):
+        driver.attach(uuids["vm2"], FIRST)
+    assert driver.detach(uuids["vm2"], FIRST).devices == {}
+    assert FIRST in driver.vm(uuids["vm1"]).devices
+
+
+def test_each_impossible_attach_names_its_cause(bench, driver, uuids):
+    with pytest.raises(DriverError, match="small is not running"):
+        driver.attach(uuids["small"], FIRST)
+    with pytest.raises(DriverError, match="no VM with the UUID"):
+        driver.attach(NO_SUCH_VM, FIRST)
+    with pytest.raises(DriverError, match=r"no PCI device at 0000:7f:00\.0"):
+        driver.attach(uuids["vm1"], "0000:7f:00.0")
+    with bench.third_gpu_sharing_a_group(), pytest.raises(DriverError, match="Another device in the IOMMU group"):
+        driver.attach(uuids["vm1"], THIRD)
+    assert not any(vm.devices for vm in driver.vms())
+
+
+def test_a_full_vm_refuses_a_gpu_and_loses_its_own_at_power_off(bench, driver, uuids):
+    bench.start("small")
+    driver.attach(uuids["small"], FIRST)
+    with pytest.raises(DriverError, match="small has no spare PCIe port"):
+        driver.attach(uuids["small"], SECOND)
+
+    bench.power_off("small")
+    assert driver.vm(uuids["small"]).devices == {}
+    bench.start("small")
+    # It would be back if the attach had touched the saved XML.
+    assert driver.vm(uuids["small"]).devices == {}
+
+
+def test_a_paused_guest_keeps_its_gpu_whatever_libvirt_answers(bench, driver, uuids):
+    driver.attach(uuids["vm1"], FIRST)
+    bench.pause("vm1")
+    paused = driver.detach(uuids["vm1"], FIRST)
+    assert (paused.power, list(paused.devices)) == (Power.PAUSED, [FIRST])
+
+    # The request cannot be taken back.
+    bench.resume("vm1")
+    wait_for(lambda: not driver.vm(uuids["vm1"]).devices, "the GPU to leave")
+
+
+def test_it_says_which_vm_has_changed(bench, driver, uuids):
+    bench.pause("vm2")
+    wait_for(lambda: uuids["vm2"] in driver.changed_vms(), "word of the pause")
+    assert driver.vm(uuids["vm2"]).power is Power.PAUSED
+
+
+def test_the_agent_sees_samples_and_drains_an_attached_gpu(bench, driver, uuids):
+    bench.start_agents()
+    with closing(AgentLink(driver.open_channel(uuids["vm1"]), Clock())) as link:
+        wait_for(lambda: link.poll() or link.answering, "a greeting")
+        path = driver.attach(uuids["vm1"], FIRST).devices[FIRST]
+        wait_for(lambda: link.watch([path, "00:1e.7/00.0"], timedelta(seconds=1)) or link.watching, "the card")
+        assert link.watching == {path}
+
+        (reading,) = wait_for(lambda: link.poll() or link.take_readings(), "a sample")
+        assert reading.path == path
+        assert None not in (reading.uuid, reading.utilization, reading.memory_total, reading.temperature, reading.power)
+        assert link.drain([path], timedelta(seconds=1)) == []
+
+
+def test_a_channel_needs_a_running_vm_and_ends_with_it(bench, driver, uuids):
+    with pytest.raises(DriverError, match="not running"):
+        driver.open_channel(uuids["small"])
+    bench.start("small")
+    with closing(driver.open_channel(uuids["small"])) as channel:
+        bench.power_off("small")
+        with pytest.raises(ChannelClosed):
+            wait_for(lambda: channel.read(0.1) and False, "the channel to close")
+
+
+def test_an_outage_is_never_mistaken_for_an_empty_host(bench, connect, driver, uuids):
+    driver.attach(uuids["vm1"], FIRST)
+    with bench.outage():
+        for call in (driver.vms, driver.gpus, driver.changed_vms, lambda: driver.vm(uuids["vm1"]), connect):
+            with pytest.raises(HostUnreachable):
+                call()
+        with pytest.raises(HostUnreachable):
+            driver.detach(uuids["vm1"], FIRST)
+    with connect() as again:
+        assert FIRST in again.vm(uuids["vm1"]).devices

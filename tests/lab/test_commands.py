@@ -1,0 +1,70 @@
+from io import StringIO
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.management import CommandError, call_command
+from knox.models import AuthToken
+
+from gpuadmin.models import Gpu, Host
+
+
+def run(*arguments):
+    output = StringIO()
+    call_command(*arguments, stdout=output)
+    return output.getvalue()
+
+
+def test_add_host_leaves_discovery_to_the_scheduler_and_gpus_disabled(lab):
+    run("add_host", "second", "sim://second?gpus=2&vms=1")
+    second = Gpu.objects.filter(host__name="second")
+    assert not second.exists()
+    lab.settle()
+    assert [gpu.enabled for gpu in second] == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "uri", "cause"),
+    [
+        ("lab", "qemu:///system", "already a host named lab"),
+        ("twin", "sim://lab?gpus=1&vms=3&plug_ms=0", "already the host lab"),
+        ("two words", "qemu:///system", "cannot name a host"),
+        ("qemu:///system", "local", "cannot name a host"),
+        ("new", "gpu1.lab.example", "Use qemu:///system"),
+        ("new", "qemu://system", "must name /system"),
+        ("new", "qemu:///session", "must name /system"),
+        ("new", "qemu+ssh://gpu1:ssh/system", "is not a URI"),
+        ("new", "sim://new?gpus=many", "bad option 'gpus'"),
+        ("new", "sim://new?gpu=2", "bad option 'gpu'"),
+        ("new", "sim://../elsewhere", "needs a plain name"),
+    ],
+)
+def test_add_host_names_what_is_wrong(lab, name, uri, cause):
+    with pytest.raises(CommandError, match=cause):
+        run("add_host", name, uri)
+    assert Host.objects.count() == 1
+
+
+def test_remove_host_undoes_a_typo_but_keeps_history(lab):
+    run("add_host", "typo", "sim://typo")
+    lab.reserve(lab.alice)
+    run("remove_host", "typo")
+    with pytest.raises(CommandError, match="has had reservations"):
+        run("remove_host", "lab")
+    with pytest.raises(CommandError, match="no host named 'typo'"):
+        run("remove_host", "typo")
+    assert [host.name for host in Host.objects.all()] == ["lab"]
+
+
+def test_create_token_prints_only_a_token_that_works_and_is_not_stored(lab, client):
+    (token,) = run("create_token", "alice").splitlines()
+    assert (
+        client.get("/api/v1/vms/", headers={"Authorization": f"Bearer {token}"}).json()["results"][0]["name"] == "vm1"
+    )
+    assert token[16:] not in str(list(AuthToken.objects.values()))
+
+
+@pytest.mark.parametrize(("username", "cause"), [("nobody", "no user named 'nobody'"), ("bob", "is disabled")])
+def test_create_token_needs_a_working_account(lab, username, cause):
+    User.objects.filter(username="bob").update(is_active=False)
+    with pytest.raises(CommandError, match=cause):
+        run("create_token", username)

@@ -1,0 +1,143 @@
+"""A real `manage.py serve`, on loopback, with a data directory of its own."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from tests.support.waiting import wait_for
+
+ROOT = Path(__file__).resolve().parents[2]
+PASSWORD = "a-password-for-tests"
+
+# Quicker than one command for each user and each token.
+ADD_USERS = """
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import User
+from django.core.management import call_command
+call_command("migrate", verbosity=0)
+password = make_password({password!r})
+for name in {names!r}:
+    User.objects.create(username=name, password=password, is_staff=name == "admin")
+    call_command("create_token", name)
+"""
+
+
+class Server:
+    def __init__(self, directory, *options):
+        self.data_dir = directory / "data"
+        self.log = directory / "server.log"
+        self.environment = os.environ | {
+            "BIOCLOUD_DATA_DIR": str(self.data_dir),
+            "DJANGO_SETTINGS_MODULE": "biocloud.settings",
+        }
+        self.url = "http://127.0.0.1:0"
+        self._options = options
+        self._process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def manage(self, *arguments, **environment):
+        command = [sys.executable, ROOT / "manage.py", *arguments]
+        return subprocess.run(command, env=self.environment | environment, capture_output=True, text=True, timeout=60)
+
+    def add_users(self, *names):
+        """Returns an API token for each."""
+        done = self.manage("shell", "-v0", "-c", ADD_USERS.format(password=PASSWORD, names=names))
+        assert done.returncode == 0, done.stderr
+        return dict(zip(names, done.stdout.split(), strict=True))
+
+    def start(self):
+        """A restart keeps the port."""
+        command = [sys.executable, ROOT / "manage.py", "serve", "--bind", self.url.removeprefix("http://")]
+        with self.log.open("w") as log:
+            self._process = subprocess.Popen(
+                [*command, *self._options], env=self.environment, stdout=log, stderr=log, start_new_session=True
+            )
+
+        def address():
+            assert self._process.poll() is None, self.output()
+            return re.search(r" is at (http://\S+)/", self.output())
+
+        self.url = wait_for(address, "the server's address", timeout=120)[1]
+        with self.client() as client:
+            wait_for(lambda: client.get("/healthz").is_success, "the server to be healthy")
+        return self
+
+    def stop(self):
+        self._process.terminate()
+        return self._process.wait(30)
+
+    def signal(self, number):
+        """To gunicorn and its worker."""
+        os.killpg(self._process.pid, number)
+
+    def kill(self):
+        if self._process is not None and self._process.poll() is None:
+            with suppress(ProcessLookupError):
+                self.signal(signal.SIGKILL)
+            self._process.wait()
+
+    def output(self):
+        return self.log.read_text()
+
+    def client(self):
+        return httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+
+    def api(self, token):
+        return Api(self.url, token)
+
+
+class Api:
+    def __init__(self, url, token):
+        self.http = httpx.Client(
+            base_url=f"{url}/api/v1/",
+            headers={"Authorization": f"Bearer {token}"},
+            trust_env=False,
+            timeout=30,
+            # A kept connection would be dead after a restart of the server.
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+
+    def call(self, method, route, **body):
+        response = self.http.request(method, route, json=body or None)
+        assert response.is_success, response.text
+        return response.json()
+
+    def list(self, route):
+        return self.call("GET", route)["results"]
+
+    def reserve(self, vm, duration="1h"):
+        return self.call("POST", "reservations/", vm=vm, duration=duration)
+
+    def release(self, reservation):
+        return self.call("POST", f"reservations/{reservation['id']}/release/")
+
+    def await_state(self, reservation, state, pause=0.05):
+        def reached():
+            current = self.call("GET", f"reservations/{reservation['id']}/")
+            assert current["state"] != "failed" or state == "failed", current["reason"]
+            return current if current["state"] == state else None
+
+        return wait_for(reached, f"reservation {reservation['id']} to be {state}", timeout=90, pause=pause)
+
+    def enrol(self, **owners):
+        """As an administrator: enables the first GPU, and gives out VMs by name. Returns each owner's VM id."""
+        gpu = wait_for(lambda: self.list("gpus/"), "discovery")[0]
+        self.call("PATCH", f"gpus/{gpu['id']}/", enabled=True)
+        ids = {vm["name"]: vm["id"] for vm in self.list("vms/")}
+        for name, owner in owners.items():
+            self.call("PATCH", f"vms/{ids[name]}/", owner=owner)
+        return {owner: ids[name] for name, owner in owners.items()}
+
+    def await_agents(self):
+        wait_for(lambda: all(vm["agent"] == "connected" for vm in self.list("vms/") if vm["owner"]), "the agents")
