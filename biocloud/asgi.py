@@ -1,5 +1,6 @@
 """The server's entry point: pages and the API, the websocket, and the background work."""
 
+import gc
 import os
 
 from django.core.asgi import get_asgi_application
@@ -11,3 +12,6 @@ django_application = get_asgi_application()
 from biocloud.routing import build_application  # noqa: E402
 
 application = build_application(django_application)
+
+# Imported code never becomes garbage, and scanning it would pause every thread in mid-hand-over.
+gc.freeze()

@@ -49,6 +49,8 @@ class HostWorker:
         self._contact: Contact | None = None
         self._reconnect_at = clock.monotonic()
         self._agentless: set[str] = set()
+        self._reconciled_revision = -1
+        self._reconcile_at = clock.monotonic()
         # These three are keyed by the VM's UUID.
         self._under_way: dict[str, tuple[Move, Future[Outcome]]] = {}
         self._unrecorded: dict[str, tuple[Move, Outcome]] = {}
@@ -61,19 +63,19 @@ class HostWorker:
             contact = self._contact or self._connect()
             self._collect_outcomes(contact)
             contact.agents.poll(self._vms_with_ports(contact))
-            for uuid, move in self._reconcile(contact).items():
-                self._begin(move, contact.driver, uuid)
+            if self._has_news():
+                for uuid, move in self._reconcile(contact).items():
+                    self._begin(move, contact.driver, uuid)
             # Last, so that a hand-over never waits for a survey.
             if contact.survey.catch_up(busy=self._under_way.keys()):
-                return 0
+                self._reconcile_at = self._clock.monotonic()
         except DriverError as error:
             self._lose_contact(error)
             return RECONNECT_SECONDS
         except Host.DoesNotExist:
             # Just removed; the scheduler is about to stop this worker.
             return BEAT_SECONDS
-        now = self._clock.monotonic()
-        return min([BEAT_SECONDS, *(until - now for _, until in self._resting.values())])
+        return self._reconcile_at - self._clock.monotonic()
 
     def close(self) -> None:
         contact, self._contact = self._contact, None
@@ -103,6 +105,12 @@ class HostWorker:
             if save_changes(host, state=Host.State.UNREACHABLE, problem=str(error)):
                 logger.warning("%s is unreachable: %s", host, error)
                 announce_change(host)
+
+    def _has_news(self) -> bool:
+        """False when we were woken only by the echo of our own announcement."""
+        if self._unrecorded or self._clock.monotonic() >= self._reconcile_at:
+            return True
+        return not Host.objects.filter(pk=self._host.pk, revision=self._reconciled_revision).exists()
 
     def _vms_with_ports(self, contact: Contact) -> set[str]:
         live = (vm for vm in contact.survey.vms.values() if vm.power is not Power.STOPPED)
@@ -157,6 +165,9 @@ class HostWorker:
             if changed:
                 announce_change(host)
         self._unrecorded.clear()
+        self._reconciled_revision = host.revision
+        rests = [until for _, until in self._resting.values()]
+        self._reconcile_at = min([self._clock.monotonic() + BEAT_SECONDS, *rests])
         self._agentless = {uuid for uuid, vm in vms.items() if vm.agentless}
         return to_begin
 

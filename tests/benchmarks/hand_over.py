@@ -1,11 +1,13 @@
 """A hand-over on the rig, as a ratio to bare libvirt calls in the same run. docs/benchmarks.md has the method."""
 
 import argparse
+import queue
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuadmin.drivers.libvirt.documents import hostdev_xml
 from tests.rig import machine
@@ -19,32 +21,59 @@ REST_SECONDS = 2.5
 POLL_SECONDS = 0.02
 
 
-def time_bare_libvirt(rig):
+class Timing(NamedTuple):
+    """Seconds from the first request of a hand-over."""
+
+    until_the_next_vm_has_the_device: float
+    # For bare libvirt, until its attach call returns. For BioCloud, until the API says "active".
+    until_the_caller_knows: float
+
+
+class Arrivals:
+    """When libvirt says that a VM has the card. Being told, not asking, adds no load to what is timed."""
+
+    def __init__(self, rig):
+        import libvirt
+
+        self._events = queue.SimpleQueue()
+        rig.connection.domainEventRegisterAny(None, libvirt.VIR_DOMAIN_EVENT_ID_DEVICE_ADDED, self._note, None)
+
+    def first_after(self, moment):
+        while (arrived := self._events.get(timeout=60)) < moment:
+            continue
+        return arrived
+
+    def _note(self, *_):
+        self._events.put(time.perf_counter())
+
+
+def time_bare_libvirt(rig, arrivals):
     import libvirt
 
     xml, live = hostdev_xml(CARD), libvirt.VIR_DOMAIN_AFFECT_LIVE
     holder, waiter = rig.vm1.domain, rig.vm2.domain
     holder.attachDeviceFlags(xml, live)
-    seconds = []
+    timings = []
     for _ in range(PER_BLOCK):
         time.sleep(REST_SECONDS)
         began = time.perf_counter()
         holder.detachDeviceFlags(xml, live)
         waiter.attachDeviceFlags(xml, live)
-        seconds.append(time.perf_counter() - began)
+        returned = time.perf_counter()
+        timings.append(Timing(arrivals.first_after(began) - began, returned - began))
         holder, waiter = waiter, holder
     time.sleep(REST_SECONDS)
     rig.take_back_gpus()
-    return seconds
+    return timings
 
 
-def time_portal(rig, with_agents):
+def time_portal(rig, arrivals, with_agents):
     with tempfile.TemporaryDirectory() as directory, portal_on(rig.uri, Path(directory)) as portal:
         if with_agents:
             portal.admin.await_agents()
         holder, waiter = (portal.alice, portal.vms["alice"]), (portal.bob, portal.vms["bob"])
         held = holder[0].await_state(holder[0].reserve(holder[1]), "active")
-        seconds = []
+        timings = []
         for _ in range(PER_BLOCK):
             queued = waiter[0].reserve(waiter[1])
             if with_agents:
@@ -53,23 +82,27 @@ def time_portal(rig, with_agents):
             time.sleep(REST_SECONDS)
             began = time.perf_counter()
             holder[0].release(held)
+            arrived = arrivals.first_after(began)
             held = waiter[0].await_state(queued, "active", pause=POLL_SECONDS)
-            seconds.append(time.perf_counter() - began)
+            timings.append(Timing(arrived - began, time.perf_counter() - began))
             holder, waiter = waiter, holder
         time.sleep(REST_SECONDS)
         holder[0].await_state(holder[0].release(held), "finished")
-    return seconds
+    return timings
 
 
-def compare(rig, blocks, with_agents):
+def compare(rig, arrivals, blocks, with_agents):
     """Alternates the two, so that a machine that drifts affects both alike."""
     bare, portal = [], []
     for _ in range(blocks):
-        bare += time_bare_libvirt(rig)
-        portal += time_portal(rig, with_agents)
-    ratio = statistics.median(portal) / statistics.median(bare)
-    name = "With the agent's drain" if with_agents else "Without an agent"
-    print(f"{name}: bare libvirt {summary(bare)}, BioCloud {summary(portal)}, ratio {ratio:.2f}", flush=True)
+        bare += time_bare_libvirt(rig, arrivals)
+        portal += time_portal(rig, arrivals, with_agents)
+    print("With the agent's drain" if with_agents else "Without an agent")
+    for end in Timing._fields:
+        theirs, ours = ([getattr(timing, end) for timing in timings] for timings in (bare, portal))
+        ratio = statistics.median(ours) / statistics.median(theirs)
+        name = end.replace("_", " ")
+        print(f"  {name}: bare libvirt {summary(theirs)}, BioCloud {summary(ours)}, ratio {ratio:.2f}", flush=True)
 
 
 def summary(seconds):
@@ -86,12 +119,13 @@ def main():
         sys.exit(reason)
     print(f"Starting the rig. Each figure is the median (and range) of {blocks * PER_BLOCK} hand-overs.", flush=True)
     with machine.running_rig() as rig:
+        arrivals = Arrivals(rig)
         rig.stop_agents()
         # Thrown away: a VM's first attach pins its memory, and takes ten times as long.
-        time_bare_libvirt(rig)
-        compare(rig, blocks, with_agents=False)
+        time_bare_libvirt(rig, arrivals)
+        compare(rig, arrivals, blocks, with_agents=False)
         rig.start_agents()
-        compare(rig, blocks, with_agents=True)
+        compare(rig, arrivals, blocks, with_agents=True)
 
 
 if __name__ == "__main__":

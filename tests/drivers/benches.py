@@ -88,10 +88,8 @@ class RigBench:
         """Puts the card's audio function on a driver of the host."""
         audio = "/sys/bus/pci/devices/0000:03:00.1"
         driver = "/sys/bus/pci/drivers/uio_pci_generic"
-        self._rig.control(
-            "sh",
-            f"modprobe uio_pci_generic; echo uio_pci_generic >{audio}/driver_override; echo 0000:03:00.1 >{driver}/bind",
-        )
+        self._rig.control("sh", f"modprobe uio_pci_generic; echo uio_pci_generic >{audio}/driver_override")
+        self._rig.control("sh", f"echo 0000:03:00.1 >{driver}/bind")
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ from gpuadmin.drivers import registry
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.drivers.interface import ChannelClosed, DriverError, HostUnreachable, Power
 from tests.drivers.benches import RigBench, SimulatedBench
-from tests.rig.machine import GPUS
+from tests.rig.machine import GPUS, take_back
 from tests.support.waiting import wait_for
 
 FIRST, SECOND, THIRD = GPUS
@@ -41,11 +41,6 @@ def driver(connect):
 @pytest.fixture
 def uuids(driver):
     return {vm.name: vm.uuid for vm in driver.vms()}
-
-
-def take_back(driver, uuid, address):
-    """A request that reaches the guest before it has noticed the card is lost, so ask until it leaves."""
-    wait_for(lambda: address not in driver.detach(uuid, address).devices, f"{address} to leave")
 
 
 def test_it_finds_each_gpu_and_no_other_device(driver):

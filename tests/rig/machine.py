@@ -8,7 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pynvml
@@ -126,15 +126,20 @@ class Rig:
         """Leaves both guests running and empty, whatever a test did to them."""
         import libvirt
 
-        from gpuadmin.drivers.libvirt.domain import Domain
+        from gpuadmin.drivers.libvirt.driver import LibvirtDriver
 
         assert "Kernel panic" not in (self.state / "host.log").read_text(errors="replace"), "The rig itself crashed."
         for guest in (self.vm1, self.vm2):
             if guest.domain.state()[0] == libvirt.VIR_DOMAIN_PAUSED:
                 guest.domain.resume()
-            domain = Domain(guest.domain)
-            for address in domain.info().devices:
-                wait_for(lambda d=domain, a=address: a not in d.detach(a).devices, f"{address} to leave", timeout=60)
+            with closing(LibvirtDriver(self.uri, on_change=lambda: None)) as driver:
+                for address in driver.vm(guest.uuid).devices:
+                    take_back(driver, guest.uuid, address)
+
+
+def take_back(driver, uuid, address):
+    """A request that reaches the guest before it has noticed the card is lost, so ask until it leaves."""
+    wait_for(lambda: address not in driver.detach(uuid, address).devices, f"{address} to leave", timeout=60)
 
 
 @contextmanager

@@ -43,6 +43,7 @@ class Connection:
         self._on_change = on_change
         self._changed: set[str] = set()
         self._changed_lock = threading.Lock()
+        self._muted: set[str] = set()
         self._subscriptions: list[int] = []
         try:
             self.handle = libvirt.open(uri)
@@ -65,6 +66,15 @@ class Connection:
             self._require_alive()
             raise DriverError(f"libvirt refused: {error}") from error
 
+    @contextmanager
+    def muting(self, uuid: str) -> Iterator[None]:
+        """Drops a VM's events. For a caller that looks at the VM afterwards, they would only be echoes."""
+        self._muted.add(uuid)
+        try:
+            yield
+        finally:
+            self._muted.discard(uuid)
+
     def changed_vms(self) -> set[str]:
         self._require_alive()
         with self._changed_lock:
@@ -85,6 +95,9 @@ class Connection:
         raise HostUnreachable("The connection to libvirt was lost.")
 
     def _note_event(self, _connection: object, domain: libvirt.virDomain, *_details: object) -> None:
+        uuid = domain.UUIDString()
+        if uuid in self._muted:
+            return
         with self._changed_lock:
-            self._changed.add(domain.UUIDString())
+            self._changed.add(uuid)
         self._on_change()

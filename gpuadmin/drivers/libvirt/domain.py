@@ -1,19 +1,22 @@
 """One VM: what its live XML says, and hot-plugging."""
 
 import re
+from collections.abc import Callable
 
 import libvirt
 
 from gpuadmin.drivers import refusals
 from gpuadmin.drivers.interface import DriverError, Power, VmInfo
 from gpuadmin.drivers.libvirt import documents
+from gpuadmin.drivers.libvirt.connection import Connection
 
 # With native PCIe hot-plug, a repeat fails like this while the first request is under way.
 UNPLUG_UNDER_WAY = ("already in the process of unplug", "power indicator blinking")
 
 
 class Domain:
-    def __init__(self, handle: libvirt.virDomain) -> None:
+    def __init__(self, connection: Connection, handle: libvirt.virDomain) -> None:
+        self._connection = connection
         self.handle = handle
 
     def info(self) -> VmInfo:
@@ -23,8 +26,7 @@ class Domain:
 
     def attach(self, address: str) -> VmInfo:
         try:
-            # Live only: a GPU in the saved XML would be taken back at the VM's next boot.
-            self.handle.attachDeviceFlags(documents.hostdev_xml(address), libvirt.VIR_DOMAIN_AFFECT_LIVE)
+            self._plug(self.handle.attachDeviceFlags, address)
         except libvirt.libvirtError as error:
             vm = self.info()
             if address in vm.devices:
@@ -37,7 +39,7 @@ class Domain:
 
     def detach(self, address: str) -> VmInfo:
         try:
-            self.handle.detachDeviceFlags(documents.hostdev_xml(address), libvirt.VIR_DOMAIN_AFFECT_LIVE)
+            self._plug(self.handle.detachDeviceFlags, address)
         except libvirt.libvirtError as error:
             vm = self.info()
             if address in vm.devices and not any(text in str(error) for text in UNPLUG_UNDER_WAY):
@@ -45,6 +47,11 @@ class Domain:
             return vm
         # libvirt also reports success when the guest ignored the request. Only the live XML knows.
         return self.info()
+
+    def _plug(self, call: Callable[[str, int], int], address: str) -> None:
+        with self._connection.muting(self.handle.UUIDString()):
+            # Live only: a GPU in the saved XML would be taken back at the VM's next boot.
+            call(documents.hostdev_xml(address), libvirt.VIR_DOMAIN_AFFECT_LIVE)
 
 
 def _explain_refusal(message: str, vm: VmInfo, address: str) -> DriverError:

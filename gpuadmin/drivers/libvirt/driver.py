@@ -33,7 +33,8 @@ class LibvirtDriver:
     def vms(self) -> list[VmInfo]:
         found = []
         with self._connection.translating_errors():
-            self._domains = {handle.UUIDString(): Domain(handle) for handle in self._connection.handle.listAllDomains()}
+            handles = self._connection.handle.listAllDomains()
+            self._domains = {handle.UUIDString(): Domain(self._connection, handle) for handle in handles}
             for domain in list(self._domains.values()):
                 with _unless_gone():
                     found.append(domain.info())
@@ -71,7 +72,7 @@ class LibvirtDriver:
         self._connection.close()
 
     def _domain(self, uuid: str) -> Domain:
-        return self._domains.get(uuid) or Domain(self._connection.handle.lookupByUUIDString(uuid))
+        return self._domains.get(uuid) or Domain(self._connection, self._connection.handle.lookupByUUIDString(uuid))
 
     def _gpu(self, address: str) -> GpuInfo:
         with _unless_gone():

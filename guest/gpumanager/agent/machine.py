@@ -68,6 +68,11 @@ class Machine:
     def _files_of(self, pid: str) -> Iterator[bytes]:
         """The path of each open file, then the whole memory map."""
         process = self.proc / pid
+        try:
+            # Most processes are kernel threads, which have no program and hold no files.
+            (process / "exe").readlink()
+        except OSError:
+            return
         # Any of these can vanish while we look.
         for descriptor in _names_in(process / "fd"):
             with suppress(OSError):
