@@ -1,7 +1,9 @@
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.templatetags.static import static
 from django.urls import include, path
 from django.views import defaults
+from django.views.generic import RedirectView
 
 from portal.api.problems import problem
 
@@ -9,6 +11,7 @@ urlpatterns = [
     path("", include("portal.urls")),
     path("api/", include("portal.api.urls")),
     path("admin/", admin.site.urls),
+    path("favicon.ico", RedirectView.as_view(url=static("portal/logo.svg"))),
 ]
 
 

@@ -29,7 +29,7 @@ class Host(models.Model):
         ordering = ["name"]
 
     def __str__(self) -> str:
-        return self.name
+        return f"{self.name} (simulated)" if self.simulated else self.name
 
     @property
     def simulated(self) -> bool:

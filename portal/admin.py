@@ -4,7 +4,8 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
-from django.contrib.auth.models import Group
+from django.contrib.auth.admin import UserAdmin
+from django.contrib.auth.models import Group, User
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -14,17 +15,31 @@ from knox.models import AuthToken
 from gpuadmin.availability import gpu_obstacle
 from gpuadmin.models import Gpu, Host, Vm
 from portal.access import signed_in_user
-from portal.actions import hardware, policy, reservations, tokens
+from portal.actions import accounts, hardware, policy, reservations, tokens
 from portal.models import AuditEvent, Policy, Reservation
 from portal.refusals import Refusal
 
 admin.site.site_header = admin.site.site_title = "BioCloud administration"
 admin.site.disable_action("delete_selected")
 # `is_staff` grants everything, so groups of permissions would only mislead.
-admin.site.unregister([Group, AuthToken])
+admin.site.unregister([AuthToken, Group, User])
 
 
-class ActionAdmin(admin.ModelAdmin[Any]):
+class RefusalAdmin(admin.ModelAdmin[Any]):
+    """Shows an action's refusal on the page, and deletes nothing: records are kept."""
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except Refusal as refusal:
+            messages.error(request, str(refusal))
+            return redirect(request.get_full_path())
+
+    def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return False
+
+
+class ActionAdmin(RefusalAdmin):
     """Read-only, but for the fields in `editable`, which `save_model` must hand to an action."""
 
     editable: tuple[str, ...] = ()
@@ -38,15 +53,18 @@ class ActionAdmin(admin.ModelAdmin[Any]):
     def has_change_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         return bool(self.editable) and super().has_change_permission(request, obj)
 
-    def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
-        return False
 
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        try:
-            return super().changeform_view(request, *args, **kwargs)
-        except Refusal as refusal:
-            messages.error(request, str(refusal))
-            return redirect(request.get_full_path())
+@admin.register(User)
+class AccountAdmin(RefusalAdmin, UserAdmin[User]):
+    list_display = ["username", "first_name", "last_name", "email", "is_active", "is_staff"]
+    list_filter = ["is_active", "is_staff"]
+    fieldsets = [
+        (None, {"fields": ["username", "password", "first_name", "last_name", "email"]}),
+        ("Access", {"fields": ["is_active", "is_staff"], "description": "Staff status makes an administrator."}),
+    ]
+
+    def save_model(self, request: HttpRequest, obj: User, form: forms.ModelForm[User], change: bool) -> None:
+        accounts.save_account(signed_in_user(request), obj, form.changed_data, now=timezone.now())
 
 
 @admin.register(Host)
@@ -111,9 +129,9 @@ class VmAdmin(ActionAdmin):
 
 @admin.register(Reservation)
 class ReservationAdmin(ActionAdmin):
-    list_display = ["id", "user", "vm", "gpu_count", "state", "start", "end", "reason"]
+    list_display = ["id", "user", "vm", "vm__host", "gpu_count", "state", "start", "end", "reason"]
     list_filter = ["state", "vm__host"]
-    list_select_related = ["user", "vm"]
+    list_select_related = ["user", "vm__host"]
     fields = ["user", "vm", "label", "duration", "gpu_count", "state", "reason", "start", "end", "gpus"]
     actions = ["release"]
 

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 from django.contrib import admin
+from django.test import Client
 from django.urls import reverse
 from knox.models import AuthToken
 
@@ -67,3 +68,19 @@ def test_a_revoked_token_stops_working(lab, visit, api):
         "/admin/knox/authtoken/", {"action": "revoke", "_selected_action": AuthToken.objects.get().pk}
     )
     assert alice("GET", "gpus/").status_code == 401
+
+
+def test_an_administrator_adds_and_disables_people_but_cannot_lock_themselves_out(lab, visit):
+    client, password = visit(lab.admin), "a-password-for-tests"
+    client.post("/admin/auth/user/add/", {"username": "dave", "password1": password, "password2": password})
+    assert Client().login(username="dave", password=password)
+
+    reservation = lab.reserve(lab.alice)
+    client.post(f"/admin/auth/user/{lab.alice.pk}/change/", {"username": "alice"})
+    lab.wait(seconds=30)
+    assert (fresh(reservation).state, fresh(reservation).reason) == ("finished", "The account of alice was disabled.")
+
+    refused = client.post(f"/admin/auth/user/{lab.admin.pk}/change/", {"username": "admin"}, follow=True)
+    assert "You would lock yourself out." in refused.text
+    assert fresh(lab.admin).is_staff
+    assert AuditEvent.objects.filter(action__startswith="account.").count() == 2
