@@ -3,38 +3,58 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from gpuadmin.drivers.interface import GpuInfo, Power, VmInfo
+from gpuadmin.drivers.interface import GpuInfo, VmInfo
 from gpuadmin.locking import save_changes
-from gpuadmin.models import Gpu, Host, Vm
+from gpuadmin.models import Attachment, Gpu, Host, Vm
 
 
 def record_gpus(host: Host, found: Iterable[GpuInfo]) -> bool:
-    known = {gpu.address: gpu for gpu in host.gpus.all()}
+    """Another kind of card in an old one's slot is a new GPU, which no administrator has enabled."""
+    known = {(gpu.address, gpu.pci_id): gpu for gpu in host.gpus.all()}
     changed = False
     for info in found:
-        gpu = known.pop(info.address, None) or Gpu.objects.create(host=host, address=info.address)
-        if gpu.pci_id != info.pci_id:
-            # A new card, even if it sits in an old one's slot: no administrator has enabled it.
-            changed |= save_changes(gpu, pci_id=info.pci_id, enabled=False, memory_bytes=info.memory_bytes)
+        gpu = known.pop((info.address, info.pci_id), None) or Gpu.objects.create(
+            host=host, address=info.address, pci_id=info.pci_id, known_memory_bytes=info.memory_bytes
+        )
         changed |= save_changes(
             gpu, present=True, model=info.model, host_driver=info.host_driver, iommu_group=info.iommu_group
         )
     for gpu in known.values():
-        changed |= save_changes(gpu, present=False)
+        changed |= save_changes(gpu, present=False, held_by_id=None)
     return changed
 
 
-def record_vms(host: Host, found: Mapping[str, VmInfo], now: datetime) -> bool:
+def record_vms(host: Host, found: Mapping[str, VmInfo]) -> bool:
     known = {str(vm.uuid): vm for vm in host.vms.all()}
     holders: dict[str, int] = {}
     changed = False
     for uuid, info in found.items():
         vm = known.pop(uuid, None) or Vm.objects.create(host=host, uuid=uuid)
-        off_since = (vm.off_since or now) if info.power is Power.STOPPED else None
-        changed |= save_changes(vm, name=info.name, state=info.power.value, off_since=off_since)
+        changed |= save_changes(vm, name=info.name, state=info.power.value)
         holders.update(dict.fromkeys(info.devices, vm.pk))
     for vm in known.values():
-        changed |= save_changes(vm, state=Vm.State.MISSING, off_since=vm.off_since or now)
-    for gpu in host.gpus.all():
+        changed |= save_changes(vm, state=Vm.State.MISSING)
+    for gpu in host.gpus.filter(present=True):
         changed |= save_changes(gpu, held_by_id=holders.get(gpu.address))
+    return changed
+
+
+def recall_strays(host: Host, found: Mapping[str, VmInfo], tracked: Iterable[Attachment], now: datetime) -> bool:
+    """Asks back each card whose attach landed only after we had given it up, as can happen across a restart."""
+    accounted_for = {attachment.gpu.address for attachment in tracked}
+    changed = False
+    for vm in found.values():
+        for address in vm.ours - accounted_for:
+            stays = Attachment.objects.filter(gpu__host=host, gpu__address=address, gpu__present=True, vm__uuid=vm.uuid)
+            # With no earlier stay on record, it is the work of some other BioCloud, and not ours to undo.
+            if last := stays.last():
+                Attachment.objects.create(
+                    gpu=last.gpu,
+                    vm=last.vm,
+                    created_at=now,
+                    state_since=now,
+                    released_at=now,
+                    drain_grace=last.drain_grace,
+                )
+                changed = True
     return changed

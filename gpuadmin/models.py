@@ -57,8 +57,6 @@ class Vm(models.Model):
     name = models.TextField()
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, blank=True, related_name="vms")
     state = models.CharField(max_length=16, choices=State)
-    # When we first saw it stopped or missing; null while it runs or is paused.
-    off_since = models.DateTimeField(null=True, blank=True)
     agent = models.CharField(max_length=16, choices=Agent, default=Agent.NONE)
     agentless = models.BooleanField(
         default=False,
@@ -85,9 +83,10 @@ class Gpu(models.Model):
     pci_id = models.CharField("PCI id", max_length=9)
     host_driver = models.TextField(blank=True)
     iommu_group = models.PositiveIntegerField("IOMMU group", null=True, blank=True)
-    memory_bytes = models.PositiveBigIntegerField(
-        null=True, blank=True, help_text="While this is empty, the first agent to see the card fills it in."
+    known_memory_bytes = models.PositiveBigIntegerField(
+        null=True, blank=True, help_text="While this is empty, the word of the last agent to see the card is taken."
     )
+    reported_memory_bytes = models.PositiveBigIntegerField(null=True, blank=True)
     present = models.BooleanField(default=True)
     enabled = models.BooleanField(default=False, help_text="Only enabled GPUs are given to VMs.")
     # The VM whose live XML has this card, whoever put it there.
@@ -96,10 +95,14 @@ class Gpu(models.Model):
     class Meta:
         verbose_name = "GPU"
         ordering = ["host_id", "address"]
-        constraints = [models.UniqueConstraint(fields=["host", "address"], name="one_row_per_gpu")]
+        constraints = [models.UniqueConstraint(fields=["host", "address", "pci_id"], name="one_row_per_gpu")]
 
     def __str__(self) -> str:
         return f"{self.model} at {self.address}"
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.known_memory_bytes or self.reported_memory_bytes
 
     @property
     def looks_like_console(self) -> bool:

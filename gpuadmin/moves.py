@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from gpuadmin import telemetry
 from gpuadmin.agent.link import AgentError, AgentLink
-from gpuadmin.drivers.interface import Driver, DriverError, HostUnreachable, VmInfo
+from gpuadmin.drivers.interface import Driver, DriverError, HostUnreachable, VmBusy, VmInfo
 
 GUEST_POLL_SECONDS = 0.1
 RETRY_SECONDS = 5
@@ -43,8 +43,7 @@ class Watch:
 
     def perform(self, driver: Driver, uuid: str) -> Outcome:
         self.link.watch(self.paths, telemetry.INTERVAL)
-        if self.link.watching == self.paths:
-            return Outcome()
+        # A pause even after success, or an agent that contradicts itself could keep the worker spinning.
         return Outcome(retry_in=GUEST_POLL_SECONDS if self.urgent else RETRY_SECONDS)
 
 
@@ -56,11 +55,19 @@ class Detach:
     # Host address -> guest path.
     gpus: Mapping[str, str]
     grace: timedelta
+    # The guest paths of the VM's other cards.
+    staying: frozenset[str]
+    urgent: bool
 
     def perform(self, driver: Driver, uuid: str) -> Outcome:
         if self.link is not None and (holders := self.link.drain(self.gpus.values(), self.grace)):
+            # The agent needs NVML to tell whose work is on which card, and forgets it when the host goes away.
+            if self.link.watching != (paths := self.staying | set(self.gpus.values())):
+                self.link.watch(paths, telemetry.INTERVAL)
             names = ", ".join(f"{holder.name} (pid {holder.pid})" for holder in holders[:5])
-            return Outcome(problem=f"Still in use by {names}.", retry_in=GUEST_POLL_SECONDS * 2)
+            return Outcome(
+                problem=f"Still in use by {names}.", retry_in=GUEST_POLL_SECONDS * 2 if self.urgent else RETRY_SECONDS
+            )
         vm = None
         for address in self.gpus:
             vm = driver.detach(uuid, address)
@@ -75,9 +82,9 @@ Move = Attach | Watch | Detach
 def perform(move: Move, driver: Driver, uuid: str) -> Outcome:
     try:
         return move.perform(driver, uuid)
-    except HostUnreachable:
-        # No verdict on the GPU or the VM: the move is tried again once the host is back.
-        return Outcome(failed=True)
+    except (HostUnreachable, VmBusy):
+        # No verdict on the GPU or the VM, so the move is simply tried again.
+        return Outcome(failed=True, retry_in=1)
     except (DriverError, AgentError) as error:
         problem = str(error)
     except Exception as error:

@@ -79,14 +79,15 @@ def next_move(situation: Situation) -> Move | None:
     def in_state(*states: State) -> list[Attachment]:
         return [attachment for attachment in situation.attachments if attachment.state in states]
 
+    paths = frozenset(situation.path(attachment) for attachment in in_state(State.VERIFYING, State.ATTACHED))
     # While a card is leaving, nothing else: a guest busy with a removal does not see new cards, and
     # a restarted sampler would hold the leaving one open.
     if leaving := in_state(State.DETACHING, State.STUCK):
         gpus = {attachment.gpu.address: situation.path(attachment) for attachment in leaving}
-        return Detach(agent, gpus, max(attachment.drain_grace for attachment in leaving))
+        grace = max(attachment.drain_grace for attachment in leaving)
+        return Detach(agent, gpus, grace, staying=paths, urgent=bool(in_state(State.DETACHING)))
     if arriving := in_state(State.ATTACHING):
         return Attach(arriving[0].gpu.address)
-    paths = frozenset(situation.path(attachment) for attachment in in_state(State.VERIFYING, State.ATTACHED))
     if agent is not None and agent.watching != paths:
         return Watch(agent, paths, urgent=bool(in_state(State.VERIFYING)))
     return None
@@ -95,6 +96,8 @@ def next_move(situation: Situation) -> Move | None:
 def _observe_wanted(attachment: Attachment, situation: Situation, now: datetime) -> bool:
     if attachment.state == State.FAILED:
         return False
+    if not situation.holds(attachment) and not attachment.gpu.present:
+        return _enter(attachment, State.FAILED, now, f"GPU {attachment.gpu.address} is no longer in its host.")
     if not situation.holds(attachment):
         # Not yet, or no longer: a VM that powers off loses its cards.
         return _enter(attachment, State.ATTACHING, now)

@@ -28,8 +28,8 @@ def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
         reported_uuid=reading.uuid or attachment.reported_uuid,
         reported_processes=[process.model_dump() for process in reading.processes],
     )
-    if attachment.gpu.memory_bytes is None:
-        save_changes(attachment.gpu, memory_bytes=reading.memory_total)
+    if reading.memory_total:
+        save_changes(attachment.gpu, reported_memory_bytes=reading.memory_total)
 
 
 def samples_since(attachments: Iterable[Attachment], since: datetime) -> dict[int, list[Sample]]:

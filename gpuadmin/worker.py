@@ -16,7 +16,7 @@ from gpuadmin import inventory, moves, reconciler, telemetry
 from gpuadmin.agent.switchboard import Switchboard
 from gpuadmin.drivers import registry
 from gpuadmin.drivers.clock import Clock
-from gpuadmin.drivers.interface import Driver, DriverError, Power
+from gpuadmin.drivers.interface import Driver, DriverError, HostUnreachable, Power
 from gpuadmin.locking import announce_change, locked, save_changes
 from gpuadmin.models import Attachment, Host, Vm
 from gpuadmin.moves import Move, Outcome
@@ -84,6 +84,7 @@ class HostWorker:
             contact.driver.close()
 
     def _connect(self) -> Contact:
+        self._host = Host.objects.get(pk=self._host.pk)
         driver = registry.connect(
             self._host.uri, on_change=self._wake, simulator_dir=settings.SIMULATOR_DIR, clock=self._clock
         )
@@ -141,12 +142,17 @@ class HostWorker:
         """Records all that was seen, in one transaction, and returns the moves to begin after it."""
         to_begin = {}
         with locked(self._host.pk) as host:
+            if host.uri != self._host.uri:
+                raise HostUnreachable("Its URI has changed, and is about to be tried.")
             now = self._clock.now()
             changed = save_changes(host, state=Host.State.REACHABLE, problem="")
             changed |= inventory.record_gpus(host, contact.survey.gpus)
-            changed |= inventory.record_vms(host, contact.survey.vms, now)
+            changed |= inventory.record_vms(host, contact.survey.vms)
+            tracked = Attachment.objects.open().filter(gpu__host=host).select_related("gpu")
+            if inventory.recall_strays(host, contact.survey.vms, tracked, now):
+                changed, tracked = True, tracked.all()
             attachments = defaultdict(list)
-            for attachment in Attachment.objects.open().filter(gpu__host=host).select_related("gpu"):
+            for attachment in tracked:
                 attachments[attachment.vm_id].append(attachment)
             vms = {str(vm.uuid): vm for vm in host.vms.all()}
             for uuid, vm in vms.items():

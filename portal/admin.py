@@ -79,8 +79,19 @@ class GpuAdmin(ActionAdmin):
     list_display = ["__str__", "host", "enabled", "present", "held_by", "warning"]
     list_filter = ["host", "enabled"]
     list_select_related = ["host", "held_by"]
-    fields = ["host", "address", "model", "pci_id", "host_driver", "iommu_group", "warning", "enabled", "memory_bytes"]
-    editable = ("enabled", "memory_bytes")
+    fields = [
+        "host",
+        "address",
+        "model",
+        "pci_id",
+        "host_driver",
+        "iommu_group",
+        "warning",
+        "enabled",
+        "reported_memory_bytes",
+        "known_memory_bytes",
+    ]
+    editable = ("enabled", "known_memory_bytes")
     actions = ["enable", "disable"]
 
     def warning(self, gpu: Gpu) -> str:
@@ -90,8 +101,8 @@ class GpuAdmin(ActionAdmin):
         actor, wanted = signed_in_user(request), form.cleaned_data
         if "enabled" in form.changed_data:
             hardware.set_gpu_enabled(actor, obj, wanted["enabled"], now=timezone.now())
-        if "memory_bytes" in form.changed_data:
-            hardware.set_gpu_memory(actor, obj, wanted["memory_bytes"], now=timezone.now())
+        if "known_memory_bytes" in form.changed_data:
+            hardware.set_gpu_memory(actor, obj, wanted["known_memory_bytes"], now=timezone.now())
 
     @admin.action(description="Enable the selected GPUs")
     def enable(self, request: HttpRequest, gpus: QuerySet[Gpu]) -> None:

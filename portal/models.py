@@ -84,10 +84,10 @@ class Reservation(models.Model):
         return f"Reservation {self.pk}"
 
     def charged_seconds(self, now: datetime) -> int:
-        """Whole seconds from the moment that its GPUs were usable until their drain began."""
+        """Whole seconds from the moment that its GPUs were usable until their drain began, or was due to."""
         if self.start is None or self.end is None:
             return 0
-        until = now if self.state == State.ACTIVE else self.end
+        until = min(now, self.end) if self.state == State.ACTIVE else self.end
         return max(0, int((until - self.start).total_seconds()))
 
 
@@ -107,7 +107,7 @@ class Policy(models.Model):
         "stopped VM grace",
         default=timedelta(minutes=5),
         validators=[MinValueValidator(timedelta(0)), MaxValueValidator(timedelta(days=1))],
-        help_text="How long a VM may be off before its active reservations finish.",
+        help_text="How long an active reservation waits for a VM that is off to take its GPUs again.",
     )
 
     class Meta:

@@ -61,11 +61,12 @@ class Reading(Payload):
 
 
 class Hello(Payload):
-    v: Literal[1]
+    """Of any version: a VM whose agent we cannot talk to must not pass for one that needs no drain."""
+
     event: Literal["hello"]
-    agent: Text
-    verbs: Annotated[list[Text], Truncated]
-    watching: Annotated[list[Text], Truncated]
+    agent: Text = ""
+    verbs: Annotated[list[Text], Truncated] = []
+    watching: Annotated[list[Text], Truncated] = []
 
 
 class Readings(Payload):

@@ -16,6 +16,10 @@ class HostUnreachable(DriverError):
     """The connection is gone, and with it all knowledge of the host. Connect again."""
 
 
+class VmBusy(DriverError):
+    """Something else is being done to the VM, perhaps our own attach from before a restart. Try again."""
+
+
 class ChannelClosed(DriverError):
     """The agent's port has closed. Open it again."""
 
@@ -44,6 +48,8 @@ class VmInfo:
     # Each PCI device of the host that the live VM holds: its address -> its PCI path in the guest.
     devices: Mapping[str, str]
     has_agent_port: bool
+    # Those of `devices` that a driver of ours attached.
+    ours: frozenset[str]
 
 
 class Channel(Protocol):

@@ -23,21 +23,24 @@ def add_host(actor: User | None, name: str, uri: str, *, now: datetime) -> Host:
     require_administrator(actor)
     if not re.fullmatch(r"\w[\w.-]{0,62}", name):
         raise Invalid(f"{name!r} cannot name a host. Use up to 63 letters, digits, dots and dashes.", field="name")
-    if len(uri) > URI_LENGTH:
-        raise Invalid(f"A host's URI can have at most {URI_LENGTH} characters.", field="uri")
-    try:
-        check_uri(uri)
-    except ValueError as error:
-        raise Invalid(str(error), field="uri") from error
     with transaction.atomic():
         if Host.objects.filter(name=name).exists():
             raise Conflict(f"There is already a host named {name}.", field="name")
-        if twin := Host.objects.filter(uri=uri).first():
-            raise Conflict(f"{uri} is already the host {twin.name}.", field="uri")
+        _check_new_uri(uri)
         host = Host.objects.create(name=name, uri=uri)
         audit.record(actor, "host.added", f"{name} at {uri}.", now)
         announce_change(host)
     return host
+
+
+def set_host_uri(actor: User | None, host_id: int, uri: str, *, now: datetime) -> None:
+    """For the same machine at a new address. Its GPUs, VMs and reservations stay as they are."""
+    require_administrator(actor)
+    with changing(host_id) as host:
+        if uri != host.uri:
+            _check_new_uri(uri)
+            save_changes(host, uri=uri, state=Host.State.CONNECTING, problem="")
+            audit.record(actor, "host.uri_set", f"{host.name} at {uri}.", now)
 
 
 def remove_host(actor: User | None, host_id: int, *, now: datetime) -> None:
@@ -66,7 +69,7 @@ def set_gpu_memory(actor: User | None, gpu: Gpu, memory_bytes: int | None, *, no
     require_administrator(actor)
     with changing(gpu.host_id) as host:
         gpu.refresh_from_db()
-        if save_changes(gpu, memory_bytes=memory_bytes):
+        if save_changes(gpu, known_memory_bytes=memory_bytes):
             audit.record(actor, "gpu.memory_set", f"{gpu} on {host}: {memory_bytes} bytes.", now)
 
 
@@ -85,6 +88,17 @@ def set_vm_agentless(actor: User | None, vm: Vm, agentless: bool, *, now: dateti
         vm.refresh_from_db()
         if save_changes(vm, agentless=agentless):
             audit.record(actor, "vm.agent_ignored" if agentless else "vm.agent_heeded", f"{vm} on {host}.", now)
+
+
+def _check_new_uri(uri: str) -> None:
+    if len(uri) > URI_LENGTH:
+        raise Invalid(f"A host's URI can have at most {URI_LENGTH} characters.", field="uri")
+    try:
+        check_uri(uri)
+    except ValueError as error:
+        raise Invalid(str(error), field="uri") from error
+    if twin := Host.objects.filter(uri=uri).first():
+        raise Conflict(f"{uri} is already the host {twin.name}.", field="uri")
 
 
 def _check_can_enable(gpu: Gpu) -> None:

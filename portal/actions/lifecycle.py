@@ -40,7 +40,9 @@ def end(
         return
     _release_gpus(reservation, now)
     reservation.outcome = outcome
-    reservation.end = now if began else None
+    if reservation.end is not None:
+        # A drain that comes late, because the portal or the power was down, is not the user's doing.
+        reservation.end = min(now, reservation.end)
     _enter(reservation, State.RELEASING, reason, now, actor)
 
 

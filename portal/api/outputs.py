@@ -49,12 +49,18 @@ class VmOutput(serializers.ModelSerializer[Vm]):
         return vm.state if vm.host.reachable else "unknown"
 
 
+class ProcessOutput(serializers.Serializer[dict[str, Any]]):
+    pid = serializers.IntegerField()
+    name = serializers.CharField()
+    memory_used_bytes = serializers.IntegerField(source="memory_used", allow_null=True)
+
+
 class ReservedGpuOutput(serializers.ModelSerializer[Attachment]):
     id = serializers.IntegerField(source="gpu_id")
     address = serializers.CharField(source="gpu.address")
     model = serializers.CharField(source="gpu.model")
     uuid = serializers.SerializerMethodField()
-    processes = serializers.JSONField(source="reported_processes")
+    processes = ProcessOutput(source="reported_processes", many=True)
 
     class Meta:
         model = Attachment

@@ -1,16 +1,16 @@
 """How the API reads requests and pages its lists."""
 
 import json
-from collections.abc import Mapping
-from typing import IO, Any
+import re
+from typing import Any
 
 from knox.auth import TokenAuthentication
 from rest_framework import exceptions
 from rest_framework.pagination import CursorPagination
-from rest_framework.parsers import JSONParser
 from rest_framework.request import Request
 
 BODY_LIMIT = 64 * 1024
+ID = "[0-9]{1,18}"
 
 
 class BearerAuthentication(TokenAuthentication):  # type: ignore[misc]
@@ -21,22 +21,23 @@ class BearerAuthentication(TokenAuthentication):  # type: ignore[misc]
         return super().authenticate(request)
 
 
-class BoundedJSONParser(JSONParser):
-    def parse(
-        self, stream: IO[Any], media_type: str | None = None, parser_context: Mapping[str, Any] | None = None
-    ) -> Any:
-        body = stream.read(BODY_LIMIT + 1)
-        if len(body) > BODY_LIMIT:
-            raise exceptions.ParseError(f"The body is larger than {BODY_LIMIT // 1024} KiB.")
-        try:
-            parsed = json.loads(body)
-        except RecursionError:
-            raise exceptions.ParseError("The body is nested too deeply.") from None
-        except ValueError as error:
-            raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from error
-        if not isinstance(parsed, dict):
-            raise exceptions.ParseError("The body must be a JSON object.")
-        return parsed
+def read_json_object(request: Request) -> dict[str, Any]:
+    """Not `request.data`, which has no bound, and takes a chunked body for none and an empty one for a form."""
+    media_type = request.content_type.partition(";")[0].strip().lower()
+    if media_type != "application/json":
+        raise exceptions.UnsupportedMediaType(media_type)
+    body = request.read(BODY_LIMIT + 1)
+    if len(body) > BODY_LIMIT:
+        raise exceptions.ParseError(f"The body is larger than {BODY_LIMIT // 1024} KiB.")
+    try:
+        parsed = json.loads(body)
+    except RecursionError:
+        raise exceptions.ParseError("The body is nested too deeply.") from None
+    except ValueError as error:
+        raise exceptions.ParseError(f"The body is not valid JSON: {error}.") from error
+    if not isinstance(parsed, dict):
+        raise exceptions.ParseError("The body must be a JSON object.")
+    return parsed
 
 
 class OldestFirst(CursorPagination):
@@ -48,7 +49,7 @@ class OldestFirst(CursorPagination):
     def decode_cursor(self, request: Request) -> Any:
         cursor = super().decode_cursor(request)
         # DRF would hand any text to the database as an id.
-        if cursor is not None and cursor.position is not None and not str(cursor.position).isdecimal():
+        if cursor is not None and cursor.position is not None and not re.fullmatch(ID, str(cursor.position)):
             raise exceptions.NotFound(self.invalid_cursor_message)
         return cursor
 

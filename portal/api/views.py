@@ -17,7 +17,7 @@ from gpuadmin.models import Gpu, Host, Vm
 from portal import access
 from portal.actions import hardware, reservations
 from portal.api import inputs, outputs
-from portal.api.plumbing import NewestFirst
+from portal.api.plumbing import ID, NewestFirst, read_json_object
 from portal.models import Reservation
 from portal.overview import gpu_statuses
 from portal.planning.pools import Need
@@ -27,7 +27,7 @@ Row = TypeVar("Row", bound=Model)
 
 
 class LabViewSet(ReadOnlyModelViewSet[Row]):
-    lookup_value_regex = "[0-9]{1,18}"
+    lookup_value_regex = ID
 
     @property
     def user(self) -> User:
@@ -41,7 +41,7 @@ class LabViewSet(ReadOnlyModelViewSet[Row]):
         return row
 
     def read_body(self, shape: type[inputs.StrictInput]) -> dict[str, Any]:
-        body = shape(data=self.request.data)
+        body = shape(data=read_json_object(self.request))
         body.is_valid(raise_exception=True)
         return dict(body.validated_data)
 

@@ -5,6 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from gpuadmin.models import Host
 from portal.refusals import Refusal
 
 
@@ -22,3 +23,10 @@ class LabCommand(BaseCommand):
             return super().execute(*args, **options)
         except Refusal as refusal:
             raise CommandError(str(refusal)) from refusal
+
+
+def host_named(name: str) -> Host:
+    hosts = {host.name: host for host in Host.objects.all()}
+    if name not in hosts:
+        raise CommandError(f"There is no host named {name!r}. The hosts are: {', '.join(hosts) or 'none'}.")
+    return hosts[name]

@@ -69,8 +69,8 @@ def _reason_to_end(reservation: Reservation, host: Host, policy: Policy, now: da
     if reservation.end is not None and now >= reservation.end:
         return "Its time was up."
     # On a host that we cannot see, the VM may have started again.
-    if host.reachable and vm.off_since is not None and now >= vm.off_since + policy.stopped_vm_grace:
-        return f"{vm.name} was off for {describe_duration(policy.stopped_vm_grace)}."
+    if host.reachable and any(now >= deadline for deadline in _replug_deadlines(reservation, policy)):
+        return f"It was without its GPU for {describe_duration(policy.stopped_vm_grace)}. {vm_obstacle(vm)}".strip()
     return ""
 
 
@@ -97,5 +97,10 @@ def _start_what_can(host: Host, queued: list[Reservation], now: datetime) -> boo
 def _deadlines(reservation: Reservation, policy: Policy) -> list[datetime]:
     if reservation.state != State.ACTIVE or reservation.end is None:
         return []
-    off_since = reservation.vm.off_since
-    return [reservation.end] if off_since is None else [reservation.end, off_since + policy.stopped_vm_grace]
+    return [reservation.end, *_replug_deadlines(reservation, policy)]
+
+
+def _replug_deadlines(reservation: Reservation, policy: Policy) -> list[datetime]:
+    """A VM that powers off loses its cards, and has this long to take them again."""
+    lost = (held for held in reservation.attachments.all() if held.state == Attachment.State.ATTACHING)
+    return [attachment.state_since + policy.stopped_vm_grace for attachment in lost]

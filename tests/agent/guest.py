@@ -27,7 +27,7 @@ while True:
     agent.step()
 """
 HOLD = """
-import ctypes, os, signal, sys, time
+import ctypes, os, signal, sys, threading, time
 manner, *nodes = sys.argv[1:]
 descriptors = [os.open(node, os.O_RDONLY) for node in nodes]
 if manner == "stubborn":
@@ -35,7 +35,12 @@ if manner == "stubborn":
 if manner == "mapped":
     ctypes.CDLL(None).mmap(None, 1, 1, 1, descriptors[0], ctypes.c_long(0))
     os.close(descriptors[0])
+if manner == "large":
+    ballast = b"x" * 500_000_000
 print(flush=True)
+if manner == "leaderless":
+    threading.Thread(target=time.sleep, args=(120,)).start()
+    ctypes.CDLL(None).pthread_exit(None)
 time.sleep(120)
 """
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,16 @@ def test_a_drain_asks_first_and_kills_after_the_grace(guest):
     guest.drain(card, grace=0)
     assert stubborn.wait(30) == -signal.SIGKILL
     assert (guest.drain(card), bystander.poll()) == ([], None)
+
+
+@pytest.mark.parametrize("manner", ["large", "leaderless"])
+def test_a_card_is_drained_only_when_its_holder_has_finished_exiting(guest, manner):
+    card = guest.plug(0)
+    job = guest.hold(guest.node(0), manner=manner)
+    if manner == "leaderless":
+        wait_for(lambda: ") Z " in Path(f"/proc/{job.pid}/stat").read_text(), "the main thread to exit")
+    wait_for(lambda: not guest.drain(card), "the drain", pause=0)
+    assert job.poll() == -signal.SIGTERM
 
 
 def test_a_drain_never_ends_work_on_a_card_that_stays(guest):

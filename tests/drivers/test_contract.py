@@ -59,7 +59,7 @@ def test_it_finds_running_and_stopped_vms(driver):
 
 def test_a_gpu_moves_from_one_vm_to_another(driver, uuids):
     attached = driver.attach(uuids["vm1"], FIRST)
-    assert list(attached.devices) == [FIRST]
+    assert list(attached.devices) == list(attached.ours) == [FIRST]
     assert driver.vm(uuids["vm1"]) == attached
 
     take_back(driver, uuids["vm1"], FIRST)

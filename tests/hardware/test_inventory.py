@@ -5,7 +5,7 @@ import pytest
 from gpuadmin.drivers.simulated.host import SimulatedGpu, SimulatedVm
 from portal.actions import hardware
 from portal.refusals import Conflict
-from tests.support.lab import fresh
+from tests.support.lab import attachment_of, fresh
 
 FIRST, NEW = "0000:01:00.0", "0000:09:00.0"
 
@@ -38,11 +38,29 @@ def test_a_renamed_vm_keeps_its_owner_and_its_gpu(lab):
     assert (lab.vm(lab.alice).name, fresh(reservation).state) == ("proteomics", "active")
 
 
-def test_another_card_in_the_same_slot_has_to_be_enabled_afresh(lab):
+def test_another_card_in_the_same_slot_is_a_new_gpu_and_rewrites_no_record(lab):
+    reservation = lab.reserve(lab.alice)
     with lab.hardware.edit() as state:
         state.gpus[FIRST].model = "T4"
-    lab.wait(minutes=1)
-    assert (lab.gpu().state, lab.gpu().gpu.memory_bytes) == ("disabled", 15 * 1024**3)
+        state.vm_named("vm1").devices.clear()
+    lab.restart()
+    lab.settle()
+    assert {(status.gpu.model, status.state) for status in (lab.gpu(0), lab.gpu(1))} == {
+        ("NVIDIA A100", "missing"),
+        ("NVIDIA T4", "disabled"),
+    }
+    assert (fresh(reservation).reason, lab.cards_in_vms()) == (f"GPU {FIRST} is no longer in its host.", {})
+    assert attachment_of(reservation).gpu.model == "NVIDIA A100"
+
+
+def test_a_guests_word_on_a_cards_memory_yields_to_the_next_and_to_an_administrators(lab):
+    lab.host.gpus.update(known_memory_bytes=None, reported_memory_bytes=1)
+    lab.reserve(lab.alice)
+    lab.wait(seconds=2)
+    assert lab.gpu().gpu.memory_bytes == 80 * 1024**3
+    hardware.set_gpu_memory(lab.admin, lab.gpu().gpu, 5, now=lab.now)
+    lab.wait(seconds=2)
+    assert lab.gpu().gpu.memory_bytes == 5
 
 
 def test_a_card_that_vanishes_is_missing_until_it_returns(lab):

@@ -45,7 +45,7 @@ def test_a_message_survives_any_garbage_before_it_and_any_splitting(garbage, siz
     [
         b'{"a":' * 5000 + b"\n",
         line(event="hello", agent="x" * LINE_LIMIT, verbs=[], watching=[]),
-        line(v=2, event="hello", agent="x", verbs=[], watching=[]),
+        line(v=2, event="sample", gpus=[]),
         line(event="invented later"),
         line(event="sample", gpus="all"),
         b'{"v": 1, "id": "\\ud800"}\n',
@@ -54,6 +54,10 @@ def test_a_message_survives_any_garbage_before_it_and_any_splitting(garbage, siz
 )
 def test_a_bad_line_is_dropped_and_the_next_is_read(bad):
     assert [type(message) for message in Decoder().feed(bad + HELLO)] == [Hello]
+
+
+def test_an_agent_of_a_later_version_still_counts_as_an_agent():
+    assert [type(message) for message in Decoder().feed(line(v=2, event="hello"))] == [Hello]
 
 
 def test_the_end_of_an_endless_line_is_not_taken_for_a_message():

@@ -5,6 +5,7 @@ from django.db import IntegrityError, transaction
 
 from gpuadmin import attachments
 from gpuadmin.drivers.interface import Power
+from gpuadmin.drivers.simulated.agent import SimulatedAgent
 from gpuadmin.models import Attachment, Sample
 from portal.actions import hardware, reservations
 from tests.support.lab import attachment_of, fresh
@@ -66,7 +67,7 @@ def test_no_unplug_is_requested_while_a_process_holds_the_gpu(lab, alices, bobs)
 
     with lab.guest(lab.alice) as vm:
         vm.stubborn_holder = ""
-    lab.wait(seconds=1)
+    lab.wait(seconds=5)
     assert (fresh(alices).state, fresh(alices).charged_seconds(lab.now), fresh(bobs).state) == ("finished", 0, "active")
 
 
@@ -179,6 +180,44 @@ def test_an_interrupted_attach_is_not_a_failure(lab, interruption):
         state.reachable, state.vms = True, before.vms
     lab.wait(seconds=10)
     assert fresh(reservation).state == "active"
+
+
+def test_an_attach_that_lands_after_it_was_given_up_is_taken_back(lab, alices):
+    lab.release(alices)
+    with lab.guest(lab.alice) as vm:
+        vm.devices[CARD], vm.plugged_by_driver = 0, {CARD}
+    assert (lab.cards_in_vms(), lab.gpu().state) == ({}, "free")
+
+
+def test_a_gpu_that_some_other_portal_attached_is_left_alone(lab):
+    with lab.guest(lab.alice) as vm:
+        vm.devices[CARD], vm.plugged_by_driver = 0, {CARD}
+    assert (lab.cards_in_vms(), lab.gpu().state) == ({"vm1": 1}, "external")
+
+
+def test_sampling_resumes_in_mid_drain_after_a_restart(make_lab):
+    lab = make_lab(gpus=2)
+    leaving = lab.reserve(lab.alice)
+    lab.reserve(lab.alice)
+    with lab.guest(lab.alice) as vm:
+        vm.stubborn_holder = "dorado"
+    lab.release(leaving)
+    lab.restart()
+    lab.wait(seconds=20)
+    assert None not in (lab.gpu(0).latest, lab.gpu(1).latest)
+
+
+def test_an_agent_that_contradicts_itself_cannot_keep_the_worker_spinning(lab, monkeypatch):
+    greetings = []
+
+    def greet_wrongly(*_):
+        greetings.append({"event": "hello", "watching": ["00:1f.0"]})
+        return greetings[-1:]
+
+    monkeypatch.setattr(SimulatedAgent, "_events", greet_wrongly)
+    monkeypatch.setattr(SimulatedAgent, "_answer", lambda *_: {"result": {"present": []}})
+    lab.wait(seconds=2)
+    assert 0 < len(greetings) < 30
 
 
 def test_a_refused_attach_gives_back_every_card_and_charges_nothing(make_lab):

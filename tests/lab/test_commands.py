@@ -55,6 +55,18 @@ def test_remove_host_undoes_a_typo_but_keeps_history(lab):
     assert [host.name for host in Host.objects.all()] == ["lab"]
 
 
+def test_a_host_at_a_new_uri_keeps_its_reservations(lab):
+    reservation, uri = lab.reserve(lab.alice), lab.host.uri
+    run("set_host_uri", "lab", "qemu+unix:///system?socket=/dev/null")
+    lab.wait(seconds=5)
+    assert lab.gpu().state == "unknown"
+    run("set_host_uri", "lab", uri)
+    lab.wait(seconds=5)
+    assert (lab.gpu().state, lab.gpu().reservation) == ("attached", reservation)
+    with pytest.raises(CommandError, match="not a host's URI"):
+        run("set_host_uri", "lab", "gpu1")
+
+
 def test_create_token_prints_only_a_token_that_works_and_is_not_stored(lab, client):
     (token,) = run("create_token", "alice").splitlines()
     assert (

@@ -113,8 +113,28 @@ def test_a_vm_that_restarts_gets_its_gpu_back_and_one_that_stays_off_loses_it(la
     with lab.guest(lab.alice) as vm:
         vm.set_power(Power.STOPPED)
     lab.wait(minutes=30)
-    assert (fresh(alices).reason, fresh(alices).charged_seconds(lab.now)) == ("vm1 was off for 5 min.", 13 * 60)
-    assert fresh(bobs).state == "active"
+    assert fresh(alices).reason == "It was without its GPU for 5 min. vm1 is stopped."
+    assert (fresh(alices).charged_seconds(lab.now), fresh(bobs).state) == (13 * 60, "active")
+
+
+def test_a_vm_that_restarts_without_its_agent_is_not_charged_for_ever(lab):
+    reservation = lab.reserve(lab.alice)
+    for power in (Power.STOPPED, Power.RUNNING):
+        with lab.guest(lab.alice) as vm:
+            vm.set_power(power)
+            vm.agent_is_silent = True
+    lab.wait(minutes=30)
+    assert (fresh(reservation).state, fresh(reservation).charged_seconds(lab.now)) == ("finished", 300)
+    assert "agent in vm1 is not answering" in fresh(reservation).reason
+
+
+def test_the_portals_downtime_is_never_charged_beyond_what_was_asked_for(lab):
+    reservation = lab.reserve(lab.alice)
+    lab.clock.sleep(3 * 86400)
+    assert fresh(reservation).charged_seconds(lab.now) == 3600
+    lab.restart()
+    lab.settle()
+    assert (fresh(reservation).state, fresh(reservation).charged_seconds(lab.now)) == ("finished", 3600)
 
 
 def test_a_request_for_a_deleted_vm_fails(lab):

@@ -24,7 +24,7 @@ def test_edits_go_through_the_actions_and_are_audited(lab, visit):
     client, vm, gpu = visit(lab.admin), lab.vm(lab.carol), lab.gpu().gpu
     AuditEvent.objects.all().delete()
     client.post(f"/admin/gpuadmin/vm/{vm.pk}/change/", {"owner": lab.bob.pk, "agentless": "on"})
-    client.post(f"/admin/gpuadmin/gpu/{gpu.pk}/change/", {"memory_bytes": 5})
+    client.post(f"/admin/gpuadmin/gpu/{gpu.pk}/change/", {"known_memory_bytes": 5})
     limits = {"longest_reservation": "2 00:00:00", "drain_grace": "00:00:30", "stopped_vm_grace": "00:05:00"}
     client.post("/admin/portal/policy/1/change/", limits)
     assert (fresh(vm).owner, fresh(vm).agentless, fresh(gpu).enabled, fresh(gpu).memory_bytes) == (
@@ -46,7 +46,9 @@ def test_edits_go_through_the_actions_and_are_audited(lab, visit):
 def test_a_refusal_is_shown_and_changes_nothing(lab, visit):
     Gpu.objects.update(enabled=False, iommu_group=None)
     gpu, client = lab.gpu().gpu, visit(lab.admin)
-    by_form = client.post(f"/admin/gpuadmin/gpu/{gpu.pk}/change/", {"enabled": "on", "memory_bytes": 5}, follow=True)
+    by_form = client.post(
+        f"/admin/gpuadmin/gpu/{gpu.pk}/change/", {"enabled": "on", "known_memory_bytes": 5}, follow=True
+    )
     by_list = client.post("/admin/gpuadmin/gpu/", {"action": "enable", "_selected_action": gpu.pk}, follow=True)
     for response in (by_form, by_list):
         assert '<li class="error">The host has no IOMMU' in response.text

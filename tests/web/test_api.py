@@ -1,3 +1,5 @@
+from base64 import b64encode
+
 import pytest
 from django.contrib.auth.models import User
 
@@ -148,7 +150,7 @@ def test_each_unreadable_body_is_explained(lab, api):
         (b"[" * 50_000, "nested too deeply"),
         (b" " * 100_000, "larger than 64 KiB"),
         (b"{}", "vm: This field is required"),
-        (b"", "duration: This field is required"),
+        (b"{'vm': 1}", "double quotes"),
     ]:
         assert cause in problem(alice("POST", "reservations/", body), 400)
     as_form = alice.client.post("/api/v1/reservations/", {"vm": 1})
@@ -192,7 +194,8 @@ def test_wrong_routes_and_methods_are_problems_too(lab, api):
     alice = api(lab.alice)
     assert "ends with a slash" in problem(alice("POST", "reservations", {}), 404)
     problem(alice("GET", f"gpus/{10**30}/"), 404)
-    problem(alice("GET", "gpus/?cursor=cD1hYmM="), 404)
+    for position in (b"abc", b"9" * 5000):
+        problem(alice("GET", f"gpus/?cursor={b64encode(b'p=' + position).decode()}"), 404)
     problem(alice("DELETE", f"reservations/{lab.reserve(lab.alice).pk}/"), 405)
 
 

@@ -74,6 +74,15 @@ def test_labels_and_process_names_are_private_and_stay_text(lab, visit):
     assert "alice" in others
 
 
+def test_the_queue_does_not_show_other_peoples_vms(lab, visit):
+    lab.reserve(lab.alice)
+    lab.reserve(lab.bob)
+    with lab.guest(lab.bob) as vm:
+        vm.name, vm.power = "secret-project", Power.STOPPED
+    assert "secret-project is stopped" in visit(lab.bob).get("/").text
+    assert "secret-project" not in visit(lab.carol).get("/").text
+
+
 def test_a_gpu_without_fresh_readings_shows_no_number(lab, visit):
     lab.reserve(lab.alice)
     lab.wait(seconds=2)

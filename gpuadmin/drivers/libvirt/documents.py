@@ -33,11 +33,14 @@ def read_vm(domain_xml: str, *, paused: bool) -> VmInfo:
     domain = fromstring(domain_xml)
     # Only a live domain has an id. A stopped one shows its saved XML, whose devices it does not hold.
     is_live = domain.get("id", "-1") != "-1"
+    devices = _held_devices(domain) if is_live else {}
+    aliases = {alias.get("name") for alias in domain.iterfind("devices/hostdev/alias")}
     return VmInfo(
         uuid=domain.findtext("uuid"),
         name=domain.findtext("name"),
         power=(Power.PAUSED if paused else Power.RUNNING) if is_live else Power.STOPPED,
-        devices=_held_devices(domain) if is_live else {},
+        devices=devices,
+        ours=frozenset(address for address in devices if _alias(address) in aliases),
         has_agent_port=domain.find(f"devices/channel/target[@name='{AGENT_PORT}']") is not None,
     )
 
@@ -45,16 +48,19 @@ def read_vm(domain_xml: str, *, paused: bool) -> VmInfo:
 def hostdev_xml(address: str) -> str:
     fields = zip(ADDRESS_FIELDS, re.split("[:.]", address), strict=True)
     source = " ".join(f"{field}='0x{int(value, 16):x}'" for field, value in fields)
-    # libvirt replaces an alias that does not begin with ua-.
-    alias = "ua-biocloud-" + re.sub("[:.]", "-", address)
     return (
         "<hostdev mode='subsystem' type='pci' managed='yes'>"
-        f"<source><address {source}/></source><alias name='{alias}'/></hostdev>"
+        f"<source><address {source}/></source><alias name='{_alias(address)}'/></hostdev>"
     )
 
 
 def node_device_name(address: str) -> str:
     return "pci_" + re.sub("[:.]", "_", address)
+
+
+def _alias(address: str) -> str:
+    # libvirt replaces an alias that does not begin with ua-.
+    return "ua-biocloud-" + re.sub("[:.]", "-", address)
 
 
 def _held_devices(domain: Element) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import libvirt
 
 from gpuadmin.drivers import refusals
-from gpuadmin.drivers.interface import DriverError, Power, VmInfo
+from gpuadmin.drivers.interface import DriverError, Power, VmBusy, VmInfo
 from gpuadmin.drivers.libvirt import documents
 from gpuadmin.drivers.libvirt.connection import Connection
 
@@ -31,6 +31,8 @@ class Domain:
             vm = self.info()
             if address in vm.devices:
                 return vm
+            if error.get_error_code() == libvirt.VIR_ERR_OPERATION_TIMEOUT:
+                raise VmBusy(f"{vm.name} is busy: {error}") from error
             raise _explain_refusal(str(error), vm, address) from error
         vm = self.info()
         if address not in vm.devices:

@@ -39,6 +39,7 @@ class SimulatedDriver:
             if address not in vm.devices:
                 _check_attachable(state, vm, address)
                 vm.devices[address] = min(set(range(vm.ports)) - set(vm.devices.values()))
+                vm.plugged_by_driver.add(address)
         return _describe(uuid, vm)
 
     def detach(self, uuid: str, address: str) -> VmInfo:
@@ -72,7 +73,7 @@ class SimulatedDriver:
 
 
 def _describe(uuid: str, vm: SimulatedVm) -> VmInfo:
-    return VmInfo(uuid, vm.name, vm.power, vm.guest_paths(), vm.has_agent_port)
+    return VmInfo(uuid, vm.name, vm.power, vm.guest_paths(), vm.has_agent_port, frozenset(vm.plugged_by_driver))
 
 
 def _find_vm(state: HostState, uuid: str) -> SimulatedVm:

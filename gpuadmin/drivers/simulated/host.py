@@ -46,6 +46,8 @@ class SimulatedVm(BaseModel):
     ports: int = 8
     # GPU address -> port number.
     devices: dict[str, int] = {}
+    # Those of `devices` that came through the driver, and not by hand.
+    plugged_by_driver: set[str] = set()
     # An unplug request cannot be taken back: a paused guest answers it when it resumes.
     pending_unplugs: set[str] = set()
     has_agent_port: bool = True
@@ -123,6 +125,7 @@ class SimulatedHost:
             yield state
             for vm in state.vms.values():
                 vm.answer_unplugs()
+                vm.plugged_by_driver &= set(vm.devices)
             draft = self._path.with_suffix(".draft")
             draft.write_text(state.model_dump_json())
             draft.replace(self._path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import signal
 import time
@@ -12,6 +13,8 @@ from contextlib import suppress
 from gpumanager.agent.machine import Machine
 
 INIT_PID = 1
+# A request after so long a pause begins a new drain, with a new grace period.
+ABANDONED_AFTER_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
@@ -20,18 +23,23 @@ class Drain:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._warned_at: dict[int, float] = {}
-
-    def forget(self) -> None:
-        self._warned_at.clear()
+        self._last_holders: set[int] = set()
+        self._pressed_at = -math.inf
 
     def press(self, leaving: Set[str], computing: Mapping[str, Set[int]], grace: float, ours: int | None) -> list[int]:
         """Sends TERM to each new holder and KILL to each that has had its grace. Returns all that still hold.
 
         `leaving` has bus ids, `computing` maps bus ids to the processes that NVML lists, and `ours` is the sampler.
         """
-        holders = self._holders(leaving, computing) if leaving else {}
-        holders = {pid: may_end for pid, may_end in holders.items() if pid != ours}
         now = time.monotonic()
+        if now - self._pressed_at > ABANDONED_AFTER_SECONDS:
+            self._warned_at, self._last_holders = {}, set()
+        self._pressed_at = now
+        holders = self._holders(leaving, computing) if leaving else {}
+        known = self._last_holders.union(*(computing.get(bus_id, ()) for bus_id in leaving))
+        holders.update({pid: False for pid in known - holders.keys() if self._machine.is_exiting(pid)})
+        holders = {pid: may_end for pid, may_end in holders.items() if pid != ours}
+        self._last_holders = set(holders)
         self._warned_at = {pid: at for pid, at in self._warned_at.items() if pid in holders}
         for pid, may_end in holders.items():
             if not may_end or pid in (INIT_PID, os.getpid()):

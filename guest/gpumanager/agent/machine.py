@@ -65,20 +65,38 @@ class Machine:
         except OSError:
             return "unknown"
 
-    def _files_of(self, pid: str) -> Iterator[bytes]:
-        """The path of each open file, then the whole memory map."""
-        process = self.proc / pid
+    def is_exiting(self, pid: int) -> bool:
+        """Such a process already shows no files, while the kernel may take seconds more to close them."""
+        process = self.proc / str(pid)
         try:
-            # Most processes are kernel threads, which have no program and hold no files.
-            (process / "exe").readlink()
-        except OSError:
-            return
-        # Any of these can vanish while we look.
+            state = (process / "stat").read_bytes().rpartition(b")")[2].split()[0]
+        except (OSError, IndexError):
+            return False
+        return not _runs_a_program(process) and (state != b"Z" or len(_names_in(process / "task")) > 1)
+
+    def _files_of(self, pid: str) -> Iterator[bytes]:
+        """The path of each open file, then the whole memory map. Any of these can vanish while we look."""
+        process = self.proc / pid
+        if not _runs_a_program(process):
+            # A kernel thread, unless it is a process that has outlived its main thread.
+            others = (process / "task" / thread for thread in _names_in(process / "task") if thread != pid)
+            survivor = next(filter(_runs_a_program, others), None)
+            if survivor is None:
+                return
+            process = survivor
         for descriptor in _names_in(process / "fd"):
             with suppress(OSError):
                 yield os.fsencode((process / "fd" / descriptor).readlink())
         with suppress(OSError):
             yield (process / "maps").read_bytes()
+
+
+def _runs_a_program(process: Path) -> bool:
+    try:
+        (process / "exe").readlink()
+    except OSError:
+        return False
+    return True
 
 
 def _names_in(directory: Path) -> list[str]:

@@ -105,7 +105,6 @@ class Agent:
         if interval != self._interval:
             self._interval = interval
             self._sampler.stop()
-        self._drain.forget()
         self._watch(self._visible(paths))
         return {"present": sorted(self._watched)}
 

@@ -28,7 +28,7 @@ class Command(LabCommand):
             self.stdout.write(f"Added {name}. Its GPUs and VMs appear once the server has reached it.")
         else:
             self.stderr.write(f"Added {name}, but it is unreachable. {host.problem}")
-            self.stderr.write(f"The server keeps trying. If the URI is wrong, run `manage.py remove_host {name}`.")
+            self.stderr.write(f"The server keeps trying. If the URI is wrong, run `manage.py set_host_uri {name} URI`.")
             return
         self.stdout.write("Next, at /admin/: enable the GPUs to share, and give each VM its owner.")
 

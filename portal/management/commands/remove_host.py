@@ -1,12 +1,10 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import CommandError
 from django.utils import timezone
 
-from gpuadmin.models import Host
 from portal.actions import hardware
-from portal.management.base import LabCommand
+from portal.management.base import LabCommand, host_named
 
 
 class Command(LabCommand):
@@ -16,8 +14,5 @@ class Command(LabCommand):
         parser.add_argument("name", metavar="NAME")
 
     def handle(self, *, name: str, **options: Any) -> None:
-        host = next((host for host in Host.objects.all() if host.name == name), None)
-        if host is None:
-            raise CommandError(f"There is no host named {name!r}.")
-        hardware.remove_host(None, host.pk, now=timezone.now())
+        hardware.remove_host(None, host_named(name).pk, now=timezone.now())
         self.stdout.write(f"Removed {name}.")
