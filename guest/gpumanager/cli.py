@@ -3,34 +3,56 @@
 import argparse
 import logging
 import os
+import shlex
 import signal
+import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
-from gpumanager import __version__
+from gpumanager import __version__, installation, overhead
 from gpumanager.agent.machine import Machine
 from gpumanager.agent.port import Port
 from gpumanager.agent.service import Agent
 
 PORT_NAME = "org.biocloud.gpumanager.0"
+PORT = Path("/dev/virtio-ports") / PORT_NAME
+NO_PORT = f"This VM lacks the virtio channel {PORT_NAME}. Ask an administrator to run `manage.py prepare_vm` for it."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="gpumanager", description="BioCloud's part inside a VM.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="name", required=True)
+
     agent = commands.add_parser("agent", help="report GPU use to the host, and drain GPUs when it asks")
-    agent.add_argument("--port", default=f"/dev/virtio-ports/{PORT_NAME}", help="default: %(default)s")
-    _run_agent(parser.parse_args().port)
+    agent.add_argument("--port", type=Path, default=PORT, help="default: %(default)s")
+    agent.set_defaults(run=_run_agent)
 
+    commands.add_parser("install", help="run the agent as a systemd service").set_defaults(run=_install)
 
-def _run_agent(port_path: str) -> None:
+    timing = commands.add_parser("overhead", help="compare a program's time in a guest with that on the bare host")
+    side = timing.add_mutually_exclusive_group(required=True)
+    side.add_argument("--save", type=Path, metavar="FILE", help="on the bare host: where to keep the timings")
+    side.add_argument("--against", type=Path, metavar="FILE", help="in the guest: the bare host's timings")
+    timing.add_argument("--runs", type=int, default=7, help="default: %(default)s")
+    timing.add_argument("command", nargs="+", help="the program and its arguments, after --")
+    timing.set_defaults(run=_time_overhead)
+
+    arguments = parser.parse_args()
     try:
-        descriptor = os.open(port_path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
+        arguments.run(arguments)
+    except (OSError, subprocess.CalledProcessError, overhead.OverheadError) as error:
+        sys.exit(f"gpumanager {arguments.name}: {error}")
+
+
+def _run_agent(arguments: argparse.Namespace) -> None:
+    try:
+        descriptor = os.open(arguments.port, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     except FileNotFoundError:
-        sys.exit(f"There is no {port_path}. Ask an administrator to give this VM the virtio channel {PORT_NAME}.")
+        sys.exit(NO_PORT)
     except OSError as error:
-        sys.exit(f"Cannot open {port_path}: {error.strerror}. Run one agent only, and run it as root.")
+        sys.exit(f"Cannot open {arguments.port}: {error.strerror}. Run one agent only, and run it as root.")
     if os.geteuid() != 0:
         sys.exit("Run the agent as root. Otherwise it would miss other users' programs, and call a busy GPU drained.")
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
@@ -39,3 +61,28 @@ def _run_agent(port_path: str) -> None:
     with closing(Agent(Port(descriptor), Machine())) as agent:
         while True:
             agent.step()
+
+
+def _install(_: argparse.Namespace) -> None:
+    if not Path("/run/systemd/system").is_dir():
+        sys.exit("This machine does not run systemd. Have it start `gpumanager agent` as root at boot.")
+    installation.install_service(Path("/"))
+    print(
+        "The agent is installed, and starts at every boot." if PORT.exists() else f"The agent is installed. {NO_PORT}"
+    )
+
+
+def _time_overhead(arguments: argparse.Namespace) -> None:
+    if arguments.runs < overhead.LEAST_RUNS:
+        raise overhead.OverheadError(f"--runs must be at least {overhead.LEAST_RUNS}.")
+    if arguments.save:
+        # Now, and not after an hour of runs.
+        if not os.access(arguments.save.parent, os.W_OK) or arguments.save.is_dir():
+            raise overhead.OverheadError(f"Cannot write {arguments.save}.")
+        overhead.measure(arguments.command, arguments.runs).save(arguments.save)
+        print(f"Copy {arguments.save} into the guest, and run this again there with --against.")
+        return
+    host = overhead.Timings.load(arguments.against)
+    if host.command != arguments.command:
+        raise overhead.OverheadError(f"The bare host ran another command: {shlex.join(map(str, host.command))}")
+    print(overhead.report(host, overhead.measure(arguments.command, arguments.runs)))

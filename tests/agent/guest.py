@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,14 +18,21 @@ from tests.support.waiting import wait_for
 RUN_AGENT = """
 import os, sys
 from pathlib import Path
+from gpumanager.agent import arrival
 from gpumanager.agent.machine import Machine
 from gpumanager.agent.port import Port
 from gpumanager.agent.service import Agent
 root, port = Path(os.environ["NVML_ROOT"]), int(sys.argv[1])
+arrival.CHECK_SECONDS = float(sys.argv[2])
 os.set_blocking(port, False)
-agent = Agent(Port(port), Machine(root / "sys/devices", root / "dev", Path("/proc"), root / "proc/driver/nvidia/gpus"))
+agent = Agent(Port(port), Machine(root))
 while True:
     agent.step()
+"""
+# Only nvidia-persistenced is installed.
+RECORDER = """
+case "$1" in is-*) [ "$3" = nvidia-persistenced ]; exit ;; esac
+echo "${0##*/} $*" >>"$NVML_ROOT/journal"
 """
 HOLD = """
 import ctypes, os, signal, sys, threading, time
@@ -60,17 +68,21 @@ class SocketChannel:
 
 
 class Guest:
-    def __init__(self, root, library_dir):
+    def __init__(self, root, library_dir, check_seconds=60):
         self.root = root
         self._processes = []
-        for directory in ("dev", "run/nvml", "sys/bus/pci/devices"):
+        for directory in ("dev/pts", "run/nvml", "sys/bus/pci/devices", "sys/bus/pci/drivers/nvidia"):
             (root / directory).mkdir(parents=True)
+        # The agent's whole PATH, so that it can never reach this machine's own services or modules.
+        for program in ("systemctl", "modprobe"):
+            self.add_script(f"bin/{program}", RECORDER)
         self.load_driver()
         host_end, guest_end = socket.socketpair()
         search = {"NVML_ROOT": str(root), "LD_LIBRARY_PATH": str(library_dir), "PYTHONPATH": str(ROOT / "guest")}
+        search["PATH"] = str(root / "bin")
         with guest_end:
             port = guest_end.fileno()
-            self.agent = self._start(RUN_AGENT, str(port), env=os.environ | search, pass_fds=[port])
+            self.agent = self._start(RUN_AGENT, str(port), str(check_seconds), env=os.environ | search, pass_fds=[port])
         self.channel = SocketChannel(host_end)
         self.link = AgentLink(self.channel, Clock())
         wait_for(lambda: self.link.poll() or self.link.answering, "a greeting")
@@ -87,16 +99,49 @@ class Guest:
     def load_driver(self):
         (self.root / "dev/nvidiactl").write_text("x")
 
-    def plug(self, number):
+    def plug(self, number, vendor="0x10de", bar_start=0xF0000000):
         """Returns the card's PCI path. Its bus and its minor differ from its number, as real ones may."""
         bus_id = self.bus_id(number)
-        (self.root / f"sys/devices/pci0000:00/0000:00:02.{number}/{bus_id}").mkdir(parents=True)
+        device = self.device(number)
+        device.mkdir(parents=True)
+        (device / "vendor").write_text(f"{vendor}\n")
+        (device / "config").write_bytes(bytes(64))
+        (device / "resource").write_text(f"{bar_start:#x} 0x0 0x0\n" + "0x0 0x0 0x0\n" * 12)
         (self.root / "sys/bus/pci/devices" / bus_id).touch()
         card = self.root / "proc/driver/nvidia/gpus" / bus_id
         card.mkdir(parents=True)
         (card / "information").write_text(f"Model: \t\t Stand-in\nDevice Minor: \t {7 - number}\n")
         (self.root / "dev" / self.node(number)).write_text("x")
         return f"00:02.{number}/00.0"
+
+    def device(self, number):
+        return self.root / f"sys/devices/pci0000:00/0000:00:02.{number}/{self.bus_id(number)}"
+
+    def bind(self, number):
+        """Returns the file that an unbind is written to."""
+        (self.device(number) / "driver").symlink_to(self.root / "sys/bus/pci/drivers/nvidia")
+        return self.device(number) / "driver/unbind"
+
+    def unplug(self, number):
+        shutil.rmtree(self.device(number))
+        shutil.rmtree(self.root / "proc/driver/nvidia/gpus" / self.bus_id(number))
+
+    def add_script(self, path, body):
+        script = self.root / path
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(f"#!/bin/sh\n{body}\n")
+        script.chmod(0o755)
+
+    def journal(self):
+        """What the stand-ins for systemctl and modprobe were told to do, and whatever hooks have added."""
+        journal = self.root / "journal"
+        return journal.read_text().splitlines() if journal.exists() else []
+
+    def verify(self, *paths):
+        return wait_for(lambda: [faults] if (faults := self.link.verify(paths)) is not None else None, "a verdict")[0]
+
+    def drain_fully(self, *paths, **options):
+        wait_for(lambda: not self.drain(*paths, **options), "the drain")
 
     def bus_id(self, number):
         return f"0000:{10 + number:02x}:00.0"
@@ -117,8 +162,8 @@ class Guest:
     def readings(self):
         return wait_for(lambda: self.link.poll() or self.link.take_readings(), "a sample")
 
-    def drain(self, *paths, grace=60):
-        return [holder.pid for holder in self.link.drain(paths, timedelta(seconds=grace))]
+    def drain(self, *paths, grace=60, unplug=True):
+        return [holder.pid for holder in self.link.drain(paths, timedelta(seconds=grace), unplug=unplug)]
 
     def users(self):
         """Who has one of this guest's device nodes open, found without the agent's code."""

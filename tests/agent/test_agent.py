@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,21 +12,6 @@ from tests.agent.guest import Guest
 from tests.nvml.build import build_stand_in
 from tests.support.server import ROOT
 from tests.support.waiting import wait_for
-
-
-@pytest.fixture(scope="module")
-def library_dir(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("The stand-in for NVIDIA's library needs a C compiler.")
-    directory = tmp_path_factory.mktemp("nvml")
-    build_stand_in(directory)
-    return directory
-
-
-@pytest.fixture
-def guest(tmp_path, library_dir):
-    with closing(Guest(tmp_path, library_dir)) as guest:
-        yield guest
 
 
 def test_it_reports_what_pynvml_reads(guest):
@@ -46,6 +30,21 @@ def test_an_unsupported_field_is_unknown_and_not_zero(guest):
     guest.watch(guest.plug(0))
     (reading,) = guest.readings()
     assert (reading.power, reading.temperature) == (None, 61)
+
+
+def test_text_that_is_not_utf_8_costs_only_its_own_field(guest):
+    (guest.root / "run/nvml/garbled").touch()
+    guest.watch(guest.plug(0))
+    (reading,) = guest.readings()
+    assert (reading.uuid, reading.temperature) == (None, 61)
+
+
+def test_it_goes_on_answering_with_a_library_of_the_wrong_version(library_dir, tmp_path):
+    build_stand_in(tmp_path, "-DnvmlInitWithFlags=renamed")
+    with closing(Guest(tmp_path, tmp_path)) as guest:
+        card = guest.plug(0)
+        guest.watch(card)
+        assert (guest.channel.read(0.3), guest.drain(card)) == (b"", [])
 
 
 def test_a_card_is_present_only_once_the_kernel_shows_it(guest):
@@ -93,7 +92,7 @@ def test_a_sampler_that_crashes_is_replaced(guest):
     wait_for(lambda: guest.watch(card) or guest.users() - {sampler}, "a new sampler")
 
 
-def test_a_drain_asks_first_and_kills_after_the_grace(guest):
+def test_a_drain_asks_each_holder_to_stop_and_no_one_else(guest):
     card = guest.plug(0)
     (guest.root / "dev/null-like").touch()
     polite, mapped = guest.hold("nvidiactl"), guest.hold(guest.node(0), manner="mapped")
@@ -101,11 +100,14 @@ def test_a_drain_asks_first_and_kills_after_the_grace(guest):
 
     assert set(guest.drain(card)) == {polite.pid, mapped.pid, stubborn.pid}
     assert (polite.wait(30), mapped.wait(30)) == (-signal.SIGTERM, -signal.SIGTERM)
-    assert (guest.drain(card), stubborn.poll()) == ([stubborn.pid], None)
+    assert (guest.drain(card), stubborn.poll(), bystander.poll()) == ([stubborn.pid], None, None)
 
-    guest.drain(card, grace=0)
-    assert stubborn.wait(30) == -signal.SIGKILL
-    assert (guest.drain(card), bystander.poll()) == ([], None)
+
+def test_a_holder_that_ignores_term_is_killed_after_the_grace(guest):
+    card = guest.plug(0)
+    stubborn = guest.hold(guest.node(0), manner="stubborn")
+    guest.drain_fully(card, grace=0.2)
+    assert stubborn.poll() == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("manner", ["large", "leaderless"])
@@ -153,4 +155,4 @@ def test_the_command_says_what_a_vm_without_the_port_needs(tmp_path):
     command = [sys.executable, "-m", "gpumanager", "agent", "--port", tmp_path / "absent"]
     done = subprocess.run(command, cwd=ROOT / "guest", capture_output=True, text=True)
     assert done.returncode == 1
-    assert "give this VM the virtio channel org.biocloud.gpumanager.0" in done.stderr
+    assert "lacks the virtio channel org.biocloud.gpumanager.0" in done.stderr

@@ -5,6 +5,11 @@
  *   BUS_ID      the processes that compute on that card, one pid a line
  *   no-power    the power reading is unsupported
  *   hang        the utilisation call never returns
+ *   garbled     the UUID is not UTF-8
+ *   persistence is removed when persistence mode is turned off
+ *   cuinit      holds the error that cuInit returns; -1 hangs it, and -2 crashes it
+ *
+ * The same file, under the name libcuda.so.1, stands in for the two CUDA calls that the agent makes.
  */
 #include <fcntl.h>
 #include <stdarg.h>
@@ -73,6 +78,12 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, Card **handle) {
 
 int nvmlDeviceGetUUID(Card *card, char *uuid, unsigned size) {
     snprintf(uuid, size, "GPU-stand-in-%d", minor_of(card->bus_id));
+    if (!access(rooted("/run/nvml/garbled"), F_OK)) uuid[0] = '\xff';
+    return SUCCESS;
+}
+
+int nvmlDeviceSetPersistenceMode(Card *card, int mode) {
+    if (!mode) unlink(rooted("/run/nvml/persistence"));
     return SUCCESS;
 }
 
@@ -107,4 +118,18 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Card *card, unsigned *count, Process
         if (*count < room) processes[*count] = (Process){pid, 6 * GIB, -1, -1};
     if (pids) fclose(pids);
     return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+int cuInit(unsigned flags) {
+    int error = 0;
+    FILE *chosen = fopen(rooted("/run/nvml/cuinit"), "r");
+    if (chosen && fscanf(chosen, "%d", &error) != 1) error = 0;
+    while (error == -1) pause();
+    if (error == -2) _exit(1);
+    return error;
+}
+
+int cuDeviceGetByPCIBusId(int *device, const char *bus_id) {
+    enum { INVALID_DEVICE = 101 };
+    return access(rooted("/sys/bus/pci/devices/%s", bus_id), F_OK) ? INVALID_DEVICE : SUCCESS;
 }

@@ -1,83 +1,133 @@
-"""Gets every process off the GPUs that are about to leave. NVIDIA's driver hangs for good otherwise."""
+"""Gets everything off the cards that are about to leave. NVIDIA's driver hangs for good otherwise."""
 
 from __future__ import annotations
 
 import logging
-import math
 import os
 import signal
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
+from functools import partial
 
-from gpumanager.agent.machine import Machine
+from gpumanager.agent import nvml, processes, system
+from gpumanager.agent.child import Child
+from gpumanager.agent.holders import find_holders
+from gpumanager.agent.machine import Card, Machine
+from gpumanager.agent.sampler import Sampler
 
-INIT_PID = 1
-# A request after so long a pause begins a new drain, with a new grace period.
-ABANDONED_AFTER_SECONDS = 60
+STEP_SECONDS = 30
+# They hold a display's node on a session's behalf, and let go when that session ends.
+NEVER_ENDED = {"systemd", "systemd-logind"}
 
 logger = logging.getLogger(__name__)
 
+# Pid -> name.
+Holders = dict[int, str]
+
 
 class Drain:
-    def __init__(self, machine: Machine) -> None:
+    """One drain, from the warning to the unbind. Nothing in it waits: call `advance` until no one holds."""
+
+    def __init__(self, cards: frozenset[Card], grace: float, unplug: bool, machine: Machine, sampler: Sampler) -> None:
+        self.cards = cards
+        self.unplug = unplug
+        # From here on nothing of ours may open NVML, until the cards have left.
+        self.closing = False
+        self.stopped_services = False
+        self._grace = grace
         self._machine = machine
-        self._warned_at: dict[int, float] = {}
+        self._sampler = sampler
+        self._kill_at = time.monotonic() + grace
+        self._computing: Mapping[str, Set[int]] = {}
+        self._warned: set[int] = set()
         self._last_holders: set[int] = set()
-        self._pressed_at = -math.inf
+        self._steps = self._run()
 
-    def press(self, leaving: Set[str], computing: Mapping[str, Set[int]], grace: float, ours: int | None) -> list[int]:
-        """Sends TERM to each new holder and KILL to each that has had its grace. Returns all that still hold.
+    def advance(self, computing: Mapping[str, Set[int]]) -> Holders:
+        """`computing` maps bus ids to the processes that NVML lists on them."""
+        self._computing = computing
+        return next(self._steps)
 
-        `leaving` has bus ids, `computing` maps bus ids to the processes that NVML lists, and `ours` is the sampler.
-        """
-        now = time.monotonic()
-        if now - self._pressed_at > ABANDONED_AFTER_SECONDS:
-            self._warned_at, self._last_holders = {}, set()
-        self._pressed_at = now
-        holders = self._holders(leaving, computing) if leaving else {}
-        known = self._last_holders.union(*(computing.get(bus_id, ()) for bus_id in leaving))
-        holders.update({pid: False for pid in known - holders.keys() if self._machine.is_exiting(pid)})
-        holders = {pid: may_end for pid, may_end in holders.items() if pid != ours}
+    def _run(self) -> Iterator[Holders]:
+        on_nvidia = [card.bus_id for card in self.cards if card.driver == "nvidia"]
+        if hooks := system.hooks_for("before-release", self._machine):
+            # Half the grace period, which leaves the rest to programs that save their work on TERM.
+            run_hooks = partial(system.run_hooks, hooks, self.cards)
+            yield from self._in_child("a before-release hook", run_hooks, max(1, self._grace / 2))
+        if on_nvidia and self.unplug:
+            self.stopped_services = True
+            yield from self._in_child("stopping NVIDIA's services", partial(_stop_keeping_open, on_nvidia))
+        while holders := self._press():
+            yield holders
+        if self.unplug:
+            # The sampler goes last, so that the user sees their job wind down.
+            self.closing = True
+            while not self._sampler.stop():
+                yield {self._sampler.pid or 0: "gpumanager's sampler, hung in NVML"}
+            yield from self._unbind()
+        yield {}
+        # The host asks again before each repeat of its unplug request.
+        while True:
+            yield self._press()
+
+    def _unbind(self) -> Iterator[Holders]:
+        """Done here, where a hang can be seen and named, and not by the kernel in the middle of the unplug."""
+        if bound := [card for card in self.cards if card.driver]:
+            unbinding = Child("unbinding the driver", partial(_unbind, bound), STEP_SECONDS)
+            while not unbinding.has_ended():
+                yield self._press() or {unbinding.pid: unbinding.name}
+
+    def _in_child(self, name: str, work: Callable[[], None], seconds: float = STEP_SECONDS) -> Iterator[Holders]:
+        child = Child(name, work, seconds)
+        try:
+            while not child.has_ended():
+                yield {child.pid: name}
+        finally:
+            child.kill()
+
+    def _press(self) -> Holders:
+        """Sends TERM to each new holder, and KILL once the grace is over. Returns all that still hold."""
+        found = find_holders(self._machine, self.cards, self._computing) if self.cards else {}
+        known = self._last_holders.union(*(self._computing.get(card.bus_id, ()) for card in self.cards))
+        found.update({pid: False for pid in known - found.keys() if processes.is_exiting(pid)})
+        holders = {pid: processes.name_of(pid) for pid in sorted(found) if pid != self._sampler.pid}
+        if not self.unplug:
+            holders = {pid: name for pid, name in holders.items() if name not in system.SERVICE_PROCESSES}
         self._last_holders = set(holders)
-        self._warned_at = {pid: at for pid, at in self._warned_at.items() if pid in holders}
-        for pid, may_end in holders.items():
-            if not may_end or pid in (INIT_PID, os.getpid()):
-                continue
-            if pid not in self._warned_at:
-                self._warned_at[pid] = now
-                self._send(signal.SIGTERM, pid)
-            elif now >= self._warned_at[pid] + grace:
-                self._send(signal.SIGKILL, pid)
-        return sorted(holders)
+        ours_to_end = {pid for pid, name in holders.items() if found[pid] and pid != 1 and name not in NEVER_ENDED}
+        if ours_to_end and not self._warned:
+            self._warn(sorted({holders[pid] for pid in ours_to_end}))
+        for pid in ours_to_end:
+            if pid not in self._warned:
+                self._warned.add(pid)
+                _send(signal.SIGTERM, pid)
+            elif time.monotonic() >= self._kill_at:
+                _send(signal.SIGKILL, pid)
+        return holders
 
-    def _holders(self, leaving: Set[str], computing: Mapping[str, Set[int]]) -> dict[int, bool]:
-        """Each process that holds a leaving card -> whether it is ours to end."""
-        users = self._machine.nvidia_users()
-        staying = self._machine.nvidia_bus_ids() - leaving
-        if not staying:
-            # /dev/nvidiactl and /dev/nvidia-uvm can pin a card too.
-            return dict.fromkeys(users, True)
-
-        def nodes(cards: Set[str]) -> set[str | None]:
-            return {self._machine.nvidia_node(bus_id) for bus_id in cards}
-
-        def pids(cards: Set[str]) -> set[int]:
-            return {pid for bus_id in cards for pid in computing.get(bus_id, ())}
-
-        leaving_nodes, staying_nodes = nodes(leaving), nodes(staying)
-        only_on_leaving = pids(leaving) - pids(staying)
-        # A CUDA process may open every card while it uses one. If it could be another reservation's
-        # work, it is named and waited for, and never ended.
-        return {
-            pid: pid in only_on_leaving or not opened & staying_nodes
-            for pid, opened in users.items()
-            if opened & leaving_nodes
-        }
-
-    def _send(self, ending: signal.Signals, pid: int) -> None:
-        logger.info(
-            "Sending %s to %s (pid %d), which holds a released GPU", ending.name, self._machine.process_name(pid), pid
+    def _warn(self, names: list[str]) -> None:
+        seconds = max(0, round(self._kill_at - time.monotonic()))
+        listed = "".join(filter(str.isprintable, ", ".join(names[:5])))
+        system.warn_terminals(
+            self._machine,
+            f"a GPU reservation of this VM has ended. {listed} has been asked to stop, and is killed in {seconds} s.",
         )
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, ending)
+
+
+def _stop_keeping_open(bus_ids: list[str]) -> None:
+    system.stop_services()
+    nvml.turn_off_persistence(bus_ids)
+
+
+def _unbind(cards: list[Card]) -> None:
+    if any(card.driver == "nvidia" for card in cards):
+        system.unload_nvidia_drm()
+    for card in cards:
+        system.unbind(card)
+
+
+def _send(ending: signal.Signals, pid: int) -> None:
+    logger.info("Sending %s to %s (pid %d), which holds a released GPU", ending.name, processes.name_of(pid), pid)
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, ending)

@@ -1,105 +1,102 @@
-"""What the guest's kernel says about its GPUs and processes."""
+"""What the guest's kernel says about its GPUs."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 PCI_PATH = re.compile(r"([0-9a-f]{2}):([0-9a-f]{2}\.[0-7](?:/[0-9a-f]{2}\.[0-7])*)")
+NVIDIA = "0x10de"
+BARS_OFFSET, BAR_COUNT = 0x10, 6
+IS_IO, IS_64_BIT, BAR_FLAGS = 0x1, 0x4, 0xF
+
+
+@dataclass(frozen=True)
+class Card:
+    """Reading a file of a half-removed device can hang, so what a drain needs comes from listings and links."""
+
+    # As the host names it, such as 00:01.2/00.0.
+    path: str
+    directory: Path
+
+    @property
+    def bus_id(self) -> str:
+        return self.directory.name
+
+    @property
+    def driver(self) -> str:
+        with suppress(OSError):
+            return (self.directory / "driver").readlink().name
+        return ""
+
+    def is_nvidia(self) -> bool:
+        return (self.directory / "vendor").read_text().strip() == NVIDIA
+
+    def own_nodes(self) -> set[str]:
+        """The names of the device nodes that its driver made, such as renderD128. NVIDIA's are not among them."""
+        return {Path(parent).name for parent, _, files in os.walk(self.directory) if "dev" in files}
+
+    def unplaced_bars(self) -> list[int]:
+        """The memory BARs that the kernel found no addresses for. Such a card is visible, but useless."""
+        with (self.directory / "config").open("rb") as config:
+            registers = struct.unpack_from(f"<{BAR_COUNT}I", config.read(64), BARS_OFFSET)
+        starts = [int(line.split()[0], 16) for line in (self.directory / "resource").read_text().splitlines()]
+        unplaced, number = [], 0
+        while number < BAR_COUNT:
+            register = registers[number]
+            is_memory = register & BAR_FLAGS and not register & IS_IO
+            # A plain 32-bit BAR with no address reads like no BAR at all, but every NVIDIA card has a BAR 0.
+            if (is_memory or (number == 0 and self.is_nvidia())) and not starts[number]:
+                unplaced.append(number)
+            number += 2 if is_memory and register & IS_64_BIT else 1
+        return unplaced
 
 
 @dataclass(frozen=True)
 class Machine:
-    sys_devices: Path = Path("/sys/devices")
-    dev: Path = Path("/dev")
-    proc: Path = Path("/proc")
-    nvidia_gpus: Path = Path("/proc/driver/nvidia/gpus")
+    root: Path = Path("/")
 
-    def bus_id(self, pci_path: str) -> str | None:
-        """This guest's own address for the device at a path such as 00:01.2/00.0; None if it sees none.
+    @property
+    def dev(self) -> Path:
+        return self.root / "dev"
 
-        Only directories are listed, since reading a file of a half-removed device can hang.
-        """
+    @property
+    def hooks(self) -> Path:
+        return self.root / "etc/gpumanager/hooks"
+
+    def card(self, pci_path: str) -> Card | None:
+        """None if the guest sees no device there."""
         match = PCI_PATH.fullmatch(pci_path)
         if match is None:
             return None
-        device = self.sys_devices / f"pci0000:{match[1]}"
+        device = self.root / f"sys/devices/pci0000:{match[1]}"
         for hop in match[2].split("/"):
-            child = next((name for name in _names_in(device) if name[:5] == "0000:" and name[8:] == hop), None)
+            child = next((name for name in names_in(device) if name[:5] == "0000:" and name[8:] == hop), None)
             if child is None:
                 return None
             device /= child
-        return device.name
+        return Card(pci_path, device)
+
+    def cards(self, pci_paths: list[str]) -> frozenset[Card]:
+        return frozenset(filter(None, map(self.card, pci_paths)))
 
     def nvidia_bus_ids(self) -> set[str]:
-        return set(_names_in(self.nvidia_gpus))
+        return set(names_in(self.root / "proc/driver/nvidia/gpus"))
 
     def nvidia_node(self, bus_id: str) -> str | None:
         """The name under /dev of one card."""
         with suppress(OSError):
-            information = (self.nvidia_gpus / bus_id / "information").read_text(errors="replace")
+            information = (self.root / "proc/driver/nvidia/gpus" / bus_id / "information").read_text(errors="replace")
             if minor := re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE):
                 return f"nvidia{minor[1]}"
         return None
 
-    def nvidia_users(self) -> dict[int, set[str]]:
-        """Each process that has a /dev/nvidia* open or mapped -> those names. NVML's own list misses some."""
-        prefix = os.fsencode(self.dev / "nvidia")
-        # Anchored at both ends, or a project in ~/dev/nvidia-tests would count.
-        node = re.compile(rb"^(?:(?:\S+ +){5})?" + re.escape(prefix) + rb"([\w/-]*)(?: \(deleted\))?$", re.MULTILINE)
-        users = {}
-        for pid in filter(str.isdecimal, _names_in(self.proc)):
-            suspects = (text for text in self._files_of(pid) if prefix in text)
-            if found := {f"nvidia{suffix.decode()}" for text in suspects for suffix in node.findall(text)}:
-                users[int(pid)] = found
-        return users
 
-    def process_name(self, pid: int) -> str:
-        """Not the command line, which may hold secrets."""
-        try:
-            return (self.proc / str(pid) / "comm").read_text(errors="replace").strip()
-        except OSError:
-            return "unknown"
-
-    def is_exiting(self, pid: int) -> bool:
-        """Such a process already shows no files, while the kernel may take seconds more to close them."""
-        process = self.proc / str(pid)
-        try:
-            state = (process / "stat").read_bytes().rpartition(b")")[2].split()[0]
-        except (OSError, IndexError):
-            return False
-        return not _runs_a_program(process) and (state != b"Z" or len(_names_in(process / "task")) > 1)
-
-    def _files_of(self, pid: str) -> Iterator[bytes]:
-        """The path of each open file, then the whole memory map. Any of these can vanish while we look."""
-        process = self.proc / pid
-        if not _runs_a_program(process):
-            # A kernel thread, unless it is a process that has outlived its main thread.
-            others = (process / "task" / thread for thread in _names_in(process / "task") if thread != pid)
-            survivor = next(filter(_runs_a_program, others), None)
-            if survivor is None:
-                return
-            process = survivor
-        for descriptor in _names_in(process / "fd"):
-            with suppress(OSError):
-                yield os.fsencode((process / "fd" / descriptor).readlink())
-        with suppress(OSError):
-            yield (process / "maps").read_bytes()
-
-
-def _runs_a_program(process: Path) -> bool:
-    try:
-        (process / "exe").readlink()
-    except OSError:
-        return False
-    return True
-
-
-def _names_in(directory: Path) -> list[str]:
+def names_in(directory: Path) -> list[str]:
     try:
         return os.listdir(directory)  # noqa: PTH208
     except OSError:

@@ -1,4 +1,4 @@
-"""Reads GPUs through NVML. Runs only in the sampler's process, because any call here can hang for good."""
+"""Reads GPUs through NVML. Runs only in child processes, because any call here can hang for good."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 import pynvml
 
-from gpumanager.agent.machine import Machine
+from gpumanager.agent import processes
 
 # Keeps a sample of many cards within the protocol's line limit.
 MOST_PROCESSES = 32
@@ -20,14 +20,14 @@ logger = logging.getLogger(__name__)
 Reading = dict[str, Any]
 
 
-def samples(cards: Mapping[str, str], interval: float, machine: Machine) -> Iterator[list[Reading]]:
+def samples(cards: Mapping[str, str], interval: float) -> Iterator[list[Reading]]:
     """A reading of each card (PCI path -> bus id) that NVML can see, for ever."""
     last_complaint = ""
     while True:
         try:
             pynvml.nvmlInit()
             while True:
-                readings = [_read(path, bus_id, machine) for path, bus_id in cards.items()]
+                readings = [_read(path, bus_id) for path, bus_id in cards.items()]
                 yield [reading for reading in readings if reading is not None]
                 if None in readings:
                     break
@@ -45,12 +45,21 @@ def samples(cards: Mapping[str, str], interval: float, machine: Machine) -> Iter
         time.sleep(interval)
 
 
-def _read(path: str, bus_id: str, machine: Machine) -> Reading | None:
+def turn_off_persistence(bus_ids: list[str]) -> None:
+    """In that mode the driver itself keeps a card open."""
+    pynvml.nvmlInit()
+    for bus_id in bus_ids:
+        with suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)
+            pynvml.nvmlDeviceSetPersistenceMode(handle, pynvml.NVML_FEATURE_DISABLED)
+
+
+def _read(path: str, bus_id: str) -> Reading | None:
     handle = _or_unknown(lambda: pynvml.nvmlDeviceGetHandleByPciBusId(bus_id))
     if handle is None:
         return None
     memory = _or_unknown(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
-    processes = _or_unknown(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
+    computing = _or_unknown(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []
     return {
         "path": path,
         "uuid": _or_unknown(lambda: pynvml.nvmlDeviceGetUUID(handle)),
@@ -60,8 +69,8 @@ def _read(path: str, bus_id: str, machine: Machine) -> Reading | None:
         "temperature": _or_unknown(lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)),
         "power": _or_unknown(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
         "processes": [
-            {"pid": process.pid, "name": machine.process_name(process.pid), "memory_used": process.usedGpuMemory}
-            for process in processes[:MOST_PROCESSES]
+            {"pid": process.pid, "name": processes.name_of(process.pid), "memory_used": process.usedGpuMemory}
+            for process in computing[:MOST_PROCESSES]
         ],
     }
 

@@ -7,17 +7,16 @@ import os
 import signal
 import time
 from collections.abc import Mapping
-from typing import NoReturn
+from functools import partial
 
 from gpumanager.agent import nvml
-from gpumanager.agent.machine import Machine
+from gpumanager.agent.child import fork_writing_to_pipe
 
 EXIT_SECONDS = 2
 
 
 class Sampler:
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self) -> None:
         self._unfinished = b""
         self.pid: int | None = None
         # Readable when there are samples; None while no child is sampling.
@@ -27,12 +26,7 @@ class Sampler:
         """Does nothing while an earlier child lives: stacking another on a hung NVML only adds a holder."""
         if not self._reaped():
             return
-        self.pipe, write_end = os.pipe()
-        # Forked, because starting Python afresh would add seconds to each attach in a small VM.
-        self.pid = os.fork()
-        if self.pid == 0:
-            _sample_until_orphaned(write_end, cards, interval, self._machine)
-        os.close(write_end)
+        self.pid, self.pipe = fork_writing_to_pipe(partial(_sample_until_orphaned, cards, interval))
 
     def read(self) -> list[list[nvml.Reading]]:
         """Call when the pipe is readable."""
@@ -59,12 +53,6 @@ class Sampler:
         return self.pid is None
 
 
-def _sample_until_orphaned(pipe: int, cards: Mapping[str, str], interval: float, machine: Machine) -> NoReturn:
-    try:
-        # The port can be open only once, so a child that kept it would lock the next agent out.
-        os.closerange(3, pipe)
-        with os.fdopen(pipe, "w") as parent:
-            for readings in nvml.samples(cards, interval, machine):
-                print(json.dumps(readings), file=parent, flush=True)
-    finally:
-        os._exit(0)
+def _sample_until_orphaned(cards: Mapping[str, str], interval: float, pipe: int) -> None:
+    for readings in nvml.samples(cards, interval):
+        os.write(pipe, json.dumps(readings).encode() + b"\n")

@@ -1,0 +1,61 @@
+"""Makes newly attached cards ready, and finds out whether they are."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from gpumanager.agent import cuda, system
+from gpumanager.agent.child import Child
+from gpumanager.agent.machine import Card, Machine
+
+CHECK_SECONDS = 60
+HOOK_SECONDS = 30
+
+# PCI path -> what is wrong with that card, as the protocol gives it.
+Faults = dict[str, dict[str, Any]]
+
+
+class Arrival:
+    """The check of one set of cards, then their hooks. Call `faults` until it has an answer."""
+
+    def __init__(self, cards: frozenset[Card], machine: Machine) -> None:
+        self.cards = cards
+        self._hooks = system.hooks_for("after-attach", machine)
+        self._faults = {card.path: fault for card in cards if (fault := _lacks_addresses(card))}
+        self._nvidia = [card for card in cards if card.is_nvidia()]
+        self._check: Child | None = None
+        self.child: Child | None = None
+        if self._nvidia and not self._faults:
+            self.child = self._check = Child("the CUDA check", partial(_start_nvidia, self._nvidia), CHECK_SECONDS)
+
+    def faults(self) -> Faults | None:
+        """None until it is known. Empty if every card is ready."""
+        if self.child is not None and not self.child.has_ended() and not self.child.overdue:
+            return None
+        if self._check is not None:
+            check, self._check = self._check, None
+            cause = f"CUDA did not start within {CHECK_SECONDS} seconds." if check.overdue else "CUDA crashed on start."
+            silence = {card.path: _fault(cause, of_the_vm=False) for card in self._nvidia}
+            self._faults = silence if check.result is None else check.result
+        if self._hooks and not self._faults:
+            hooks, self._hooks = self._hooks, []
+            self.child = Child("an after-attach hook", partial(system.run_hooks, hooks, self.cards), HOOK_SECONDS)
+            return None
+        return self._faults
+
+
+def _lacks_addresses(card: Card) -> dict[str, Any] | None:
+    if bars := card.unplaced_bars():
+        return _fault(f"The VM's port has no room for the card's BAR {bars[0]}.", of_the_vm=True) | {"kind": "window"}
+    return None
+
+
+def _start_nvidia(cards: list[Card]) -> Faults:
+    system.load_nvidia_driver()
+    system.restart_services()
+    return {card.path: _fault(*found) for card in cards if (found := cuda.why_unusable(card.bus_id))}
+
+
+def _fault(problem: str, of_the_vm: bool) -> dict[str, Any]:
+    return {"problem": problem, "kind": "software" if of_the_vm else "unclear"}

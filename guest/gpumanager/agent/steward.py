@@ -1,0 +1,89 @@
+"""What the agent does with its cards: it samples them, checks those that arrive, and drains those that leave."""
+
+from __future__ import annotations
+
+from gpumanager.agent import nvml, system
+from gpumanager.agent.arrival import Arrival, Faults
+from gpumanager.agent.child import Child
+from gpumanager.agent.drain import STEP_SECONDS, Drain, Holders
+from gpumanager.agent.machine import Card, Machine
+from gpumanager.agent.sampler import Sampler
+
+
+class Steward:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.sampler = Sampler()
+        self.watched: frozenset[Card] = frozenset()
+        self._interval = 0.0
+        # Bus id -> the processes that NVML last listed on it.
+        self._computing: dict[str, set[int]] = {}
+        self._arrival: Arrival | None = None
+        self._drain: Drain | None = None
+        # Children that no one waits for any more, until they have been reaped.
+        self._stragglers: list[Child] = []
+
+    def watch(self, paths: list[str], interval: float | None = None) -> None:
+        """Samples those of the cards that the guest sees. Also tidies up after any that have left."""
+        cards = self._machine.cards(paths)
+        self._stragglers = [child for child in self._stragglers if not child.has_ended()]
+        if self._drain is not None and not self._machine.cards([card.path for card in self._drain.cards]):
+            self._end_drain()
+        if cards != self.watched or interval not in (None, self._interval):
+            self.sampler.stop()
+            self.watched, self._interval = cards, interval or self._interval
+            self._computing.clear()
+        if cards and not (self._drain is not None and self._drain.closing):
+            self.sampler.start({card.path: card.bus_id for card in cards}, self._interval)
+
+    def read_samples(self) -> list[list[nvml.Reading]]:
+        samples = [readings for readings in self.sampler.read() if readings]
+        bus_ids = {card.path: card.bus_id for card in self.watched}
+        for readings in samples:
+            for reading in readings:
+                self._computing[bus_ids[reading["path"]]] = {process["pid"] for process in reading["processes"]}
+        return samples
+
+    def verify(self, paths: list[str]) -> Faults | None:
+        """None until every card has appeared and been checked."""
+        cards = self._machine.cards(paths)
+        if len(cards) < len(set(paths)):
+            return None
+        # The host asks this only when nothing is leaving, so a card at a drained one's place is a new card.
+        self._end_drain()
+        if self._arrival is None or self._arrival.cards != cards:
+            self._end_arrival()
+            self._arrival = Arrival(cards, self._machine)
+        faults = self._arrival.faults()
+        if faults is not None:
+            self._end_arrival()
+        return faults
+
+    def drain(self, paths: list[str], grace: float, unplug: bool) -> Holders:
+        self._end_arrival()
+        self._stragglers = [child for child in self._stragglers if not child.has_ended()]
+        if self._stragglers:
+            # One that is hung in the driver may hold a card without showing it.
+            return {child.pid: child.name for child in self._stragglers}
+        cards = self._machine.cards(paths)
+        if self._drain is None or not cards <= self._drain.cards or unplug != self._drain.unplug:
+            self._drain = Drain(cards, grace, unplug, self._machine, self.sampler)
+        try:
+            holders = self._drain.advance(self._computing)
+        except BaseException:
+            self._drain = None
+            raise
+        if not holders:
+            self.watch([])
+        return holders
+
+    def _end_drain(self) -> None:
+        drain, self._drain = self._drain, None
+        if drain is not None and drain.stopped_services and self._machine.nvidia_bus_ids():
+            self._stragglers.append(Child("starting NVIDIA's services", system.restart_services, STEP_SECONDS))
+
+    def _end_arrival(self) -> None:
+        arrival, self._arrival = self._arrival, None
+        if arrival is not None and arrival.child is not None and not arrival.child.has_ended():
+            arrival.child.kill()
+            self._stragglers.append(arrival.child)

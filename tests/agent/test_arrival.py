@@ -1,0 +1,52 @@
+from contextlib import closing
+
+import pytest
+
+from tests.agent.guest import Guest
+
+
+def test_a_card_is_ready_after_the_driver_the_services_cuda_and_the_hooks(guest):
+    guest.add_script("etc/gpumanager/hooks/after-attach/1-broken", "exit 1")
+    guest.add_script(
+        "etc/gpumanager/hooks/after-attach/2-serve", 'echo "hook $GPUMANAGER_BUS_IDS" >>"$NVML_ROOT/journal"'
+    )
+    assert guest.link.verify(["00:02.0/00.0"]) is None
+    assert guest.verify(guest.plug(0)) == []
+    assert guest.journal() == ["modprobe nvidia", "systemctl restart nvidia-persistenced", f"hook {guest.bus_id(0)}"]
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "problem"),
+    [(803, "software", "different versions"), (999, "unclear", "error 999"), (-2, "unclear", "crashed")],
+)
+def test_a_card_that_cuda_cannot_start_on_is_not_ready(guest, error, kind, problem):
+    guest.add_script("etc/gpumanager/hooks/after-attach/serve", 'echo hook >>"$NVML_ROOT/journal"')
+    (guest.root / "run/nvml/cuinit").write_text(str(error))
+    (fault,) = guest.verify(guest.plug(0))
+    assert (fault.kind, problem in fault.problem, "hook" in guest.journal()) == (kind, True, False)
+
+
+def test_a_cuda_that_hangs_is_given_up_on_and_leaves_no_holder(library_dir, tmp_path):
+    with closing(Guest(tmp_path, library_dir, check_seconds=0.3)) as guest:
+        (guest.root / "run/nvml/cuinit").write_text("-1")
+        card = guest.plug(0)
+        assert "did not start within" in guest.verify(card)[0].problem
+        guest.drain_fully(card)
+
+
+def test_only_the_card_that_cuda_misses_is_blamed(guest):
+    cards = guest.plug(0), guest.plug(1)
+    (guest.root / "sys/bus/pci/devices" / guest.bus_id(1)).unlink()
+    assert [fault.path for fault in guest.verify(*cards)] == [cards[1]]
+
+
+def test_a_card_with_no_addresses_blames_the_vms_port(guest):
+    assert [fault.kind for fault in guest.verify(guest.plug(0, bar_start=0))] == ["window"]
+
+
+def test_cuda_is_asked_only_about_nvidia_cards_and_only_where_it_is_installed(guest, tmp_path_factory):
+    (guest.root / "run/nvml/cuinit").write_text("100")
+    assert guest.verify(guest.plug(0, vendor="0x1002")) == []
+    root = tmp_path_factory.mktemp("no-cuda")
+    with closing(Guest(root, root)) as bare:
+        assert bare.verify(bare.plug(0)) == []
