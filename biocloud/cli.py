@@ -9,7 +9,8 @@ def main() -> None:
     # The demo has a database of its own, so this must be known before the settings load.
     if sys.argv[1:2] == ["serve"] and "--demo" in sys.argv:
         os.environ["BIOCLOUD_DEMO"] = "1"
-        os.environ.pop("BIOCLOUD_URL", None)
+        for setting_of_the_real_lab in ("BIOCLOUD_URL", "EMAIL_URL"):
+            os.environ.pop(setting_of_the_real_lab, None)
     try:
         from django.conf import settings
         from django.core.exceptions import ImproperlyConfigured

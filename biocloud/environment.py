@@ -54,6 +54,16 @@ def public_url() -> SplitResult | None:
     )
 
 
+def mail_server() -> dict[str, object]:
+    """Django's EMAIL_ settings; empty if the lab has set none."""
+    text = env.str("EMAIL_URL", "")
+    if not text:
+        return {}
+    with suppress(ValueError, ImproperlyConfigured):
+        return dict(Env.email_url_config(text))
+    raise ImproperlyConfigured("EMAIL_URL must be like smtp+tls://USER:PASSWORD@mail.lab.example:587.")
+
+
 def time_zone() -> str:
     name = env.str("BIOCLOUD_TIME_ZONE", "") or "UTC"
     try:

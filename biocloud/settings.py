@@ -115,6 +115,14 @@ REST_FRAMEWORK = {
 }
 REST_KNOX = {"AUTH_HEADER_PREFIX": "Bearer", "TOKEN_TTL": None}
 
+# With no mail server, alerts are still shown to administrators, and logged.
+SENDS_MAIL = bool(_mail := environment.mail_server())
+vars().update(_mail)
+EMAIL_TIMEOUT = 20
+DEFAULT_FROM_EMAIL = (
+    environment.env.str("BIOCLOUD_EMAIL_FROM", "") or f"biocloud@{ALLOWED_HOSTS[-1] if PUBLIC_URL else 'localhost'}"
+)
+
 TIME_ZONE = environment.time_zone()
 USE_I18N = False
 

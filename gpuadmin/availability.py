@@ -12,6 +12,7 @@ class GpuState(StrEnum):
     ATTACHED = "attached"
     DETACHING = "detaching"
     STUCK = "stuck"
+    QUARANTINED = "quarantined"
     EXTERNAL = "external"
     DISABLED = "disabled"
     UNAVAILABLE = "unavailable"
@@ -33,6 +34,8 @@ def gpu_state(gpu: Gpu, attachment: Attachment | None) -> GpuState:
         return GpuState.MISSING
     if not gpu.enabled:
         return GpuState.DISABLED
+    if gpu.quarantine:
+        return GpuState.QUARANTINED
     if gpu.held_by_id is not None:
         return GpuState.EXTERNAL
     return GpuState.UNAVAILABLE if gpu_obstacle(gpu) else GpuState.FREE
@@ -44,7 +47,18 @@ def gpu_obstacle(gpu: Gpu) -> str:
         return str(refusals.no_iommu())
     if gpu.host_driver == "nvidia":
         return str(refusals.on_nvidia_driver(gpu.address))
+    if gpu.saved_in_id is not None:
+        return f"GPU {gpu.address} is in a VM's saved XML, and that VM takes it at every boot. See `manage.py doctor`."
     return ""
+
+
+def in_service(gpu: Gpu) -> bool:
+    """Whether it may be given out once no VM holds it."""
+    return gpu.enabled and gpu.present and not gpu.quarantine and not gpu_obstacle(gpu)
+
+
+def lacks_ports(vm: Vm) -> str:
+    return str(refusals.no_spare_port(vm.name)) if vm.ports == 0 and not vm.cold_plug else ""
 
 
 def host_obstacle(host: Host) -> str:
@@ -57,6 +71,8 @@ def vm_obstacle(vm: Vm) -> str:
     """Why this VM cannot take a GPU at present; "" if it can."""
     if vm.state == Vm.State.MISSING:
         return f"{vm.name} no longer exists on its host."
+    if vm.state == Vm.State.STOPPED and vm.start_owed_since is not None:
+        return f"{vm.name} is restarting."
     if vm.state != Vm.State.RUNNING:
         return f"{vm.name} is {vm.state}."
     if vm.expects_agent and vm.agent == Vm.Agent.SILENT:

@@ -1,11 +1,21 @@
-"""Records what a host has. Each function runs under the host's lock, and says whether anything changed."""
+"""Records what a host has. Those that are given a host run under its lock, and say whether anything changed."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from gpuadmin.drivers.interface import GpuInfo, VmInfo
-from gpuadmin.locking import save_changes
+from gpuadmin.locking import announce_change, locked, save_changes
 from gpuadmin.models import Attachment, Gpu, Host, Vm
+
+logger = logging.getLogger(__name__)
+
+
+def record_unreachable(host_id: int, problem: str) -> None:
+    with locked(host_id) as host:
+        if save_changes(host, state=Host.State.UNREACHABLE, problem=problem):
+            logger.warning("%s is unreachable: %s", host, problem)
+            announce_change(host)
 
 
 def record_gpus(host: Host, found: Iterable[GpuInfo]) -> bool:
@@ -17,25 +27,33 @@ def record_gpus(host: Host, found: Iterable[GpuInfo]) -> bool:
             host=host, address=info.address, pci_id=info.pci_id, known_memory_bytes=info.memory_bytes
         )
         changed |= save_changes(
-            gpu, present=True, model=info.model, host_driver=info.host_driver, iommu_group=info.iommu_group
+            gpu,
+            present=True,
+            model=info.model,
+            host_driver=info.host_driver,
+            iommu_group=info.iommu_group,
+            companions=list(info.companions),
         )
     for gpu in known.values():
-        changed |= save_changes(gpu, present=False, held_by_id=None)
+        changed |= save_changes(gpu, present=False, held_by_id=None, saved_in_id=None)
     return changed
 
 
-def record_vms(host: Host, found: Mapping[str, VmInfo]) -> bool:
+def record_vms(host: Host, found: Mapping[str, VmInfo], saved_devices: Mapping[str, str]) -> bool:
     known = {str(vm.uuid): vm for vm in host.vms.all()}
     holders: dict[str, int] = {}
+    ids: dict[str | None, int] = {}
     changed = False
     for uuid, info in found.items():
         vm = known.pop(uuid, None) or Vm.objects.create(host=host, uuid=uuid)
-        changed |= save_changes(vm, name=info.name, state=info.power.value)
+        changed |= save_changes(vm, name=info.name, state=info.power.value, ports=info.ports)
+        ids[uuid] = vm.pk
         holders.update(dict.fromkeys(info.devices, vm.pk))
     for vm in known.values():
         changed |= save_changes(vm, state=Vm.State.MISSING)
     for gpu in host.gpus.filter(present=True):
-        changed |= save_changes(gpu, held_by_id=holders.get(gpu.address))
+        holder = next((holders[address] for address in (gpu.address, *gpu.companions) if address in holders), None)
+        changed |= save_changes(gpu, held_by_id=holder, saved_in_id=ids.get(saved_devices.get(gpu.address)))
     return changed
 
 
@@ -55,6 +73,8 @@ def recall_strays(host: Host, found: Mapping[str, VmInfo], tracked: Iterable[Att
                     state_since=now,
                     released_at=now,
                     drain_grace=last.drain_grace,
+                    stuck_after=last.stuck_after,
+                    cold=last.cold,
                 )
                 changed = True
     return changed

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
@@ -30,6 +31,12 @@ class Loop:
         self._woken = threading.Event()
         self._stopping = False
         self._stopped = threading.Event()
+        self._step_began: float | None = None
+
+    @property
+    def seconds_in_this_step(self) -> float:
+        began = self._step_began
+        return 0 if began is None else time.monotonic() - began
 
     def start(self, task: Task) -> None:
         # A daemon, because a libvirt call has no timeout and must not keep the process alive.
@@ -48,12 +55,14 @@ class Loop:
     def _run(self, task: Task) -> None:
         try:
             while not self._stopping:
+                self._step_began = time.monotonic()
                 try:
                     pause = task.step()
                 except Exception:
                     logger.exception("%s failed, and will try again", self._name)
                     connection.close()
                     pause = RETRY_SECONDS
+                self._step_began = None
                 self._woken.wait(max(0, pause))
                 self._woken.clear()
             task.close()
@@ -62,22 +71,28 @@ class Loop:
             self._stopped.set()
 
 
+class Launch(Protocol):
+    def __call__(self, work: Callable[[], T], /) -> Future[T]: ...
+
+
 def in_thread(work: Callable[[], T]) -> Future[T]:
     """Not a pool: a pool's threads are waited for at exit, and a few hung VMs would use them all."""
     future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="move", daemon=True).start()
+    threading.Thread(target=fulfil, args=(future, work), name="move", daemon=True).start()
     return future
 
 
 def at_once(work: Callable[[], T]) -> Future[T]:
     """Stands in for `in_thread` where the clock is virtual."""
     future: Future[T] = Future()
-    future.set_result(work())
+    fulfil(future, work)
     return future
+
+
+def fulfil(future: Future[T], work: Callable[[], T]) -> None:
+    try:
+        result = work()
+    except Exception as error:
+        future.set_exception(error)
+    else:
+        future.set_result(result)

@@ -63,6 +63,16 @@ class Vm(models.Model):
         help_text="Ignore this VM's agent. GPUs are then unplugged without a drain, and there is no telemetry.",
     )
 
+    cold_plug = models.BooleanField(
+        "cold-plug",
+        default=False,
+        help_text="Shut this VM down and start it again to give it a GPU, and again to take the GPU back.",
+    )
+    # How many GPUs it can have hot-plugged at once; null if no number of ports limits that.
+    ports = models.PositiveSmallIntegerField(null=True, blank=True)
+    # Set before we shut it down for a cold-plug, so that not even a crash leaves it off.
+    start_owed_since = models.DateTimeField(null=True, blank=True)
+
     class Meta:
         verbose_name = "VM"
         ordering = ["host_id", "name", "pk"]
@@ -89,8 +99,24 @@ class Gpu(models.Model):
     reported_memory_bytes = models.PositiveBigIntegerField(null=True, blank=True)
     present = models.BooleanField(default=True)
     enabled = models.BooleanField(default=False, help_text="Only enabled GPUs are given to VMs.")
-    # The VM whose live XML has this card, whoever put it there.
+    # The VM whose live XML has this card or one of its companions, whoever put it there.
     held_by = models.ForeignKey(Vm, models.SET_NULL, null=True, blank=True, related_name="held_gpus")
+    # The VM whose saved XML lists this card, and which would take it at its next boot.
+    saved_in = models.ForeignKey(Vm, models.SET_NULL, null=True, blank=True, related_name="saved_gpus")
+    # The addresses of the other devices in its IOMMU group.
+    companions = models.JSONField(default=list, blank=True)
+    bar_bytes = models.PositiveBigIntegerField(
+        "largest BAR (bytes)",
+        null=True,
+        blank=True,
+        help_text="For a card that the doctor does not know. See lspci -v.",
+    )
+    cold_plug = models.BooleanField(
+        "cold-plug",
+        default=False,
+        help_text="For a card that does not survive hot-unplug. Any VM is restarted to take it, and to give it back.",
+    )
+    quarantine = models.TextField(blank=True, help_text="Why it is out of service. Empty this to put it back.")
 
     class Meta:
         verbose_name = "GPU"
@@ -124,7 +150,18 @@ class Attachment(models.Model):
         FAILED = "failed"
         DETACHING = "detaching"
         STUCK = "stuck"
+        DRAINED = "drained"
         DETACHED = "detached"
+
+    class Fault(models.TextChoices):
+        VM = "vm"
+        GPU = "gpu"
+        UNCLEAR = "unclear"
+
+    class Remedy(models.TextChoices):
+        WAIT = "wait", "Wait"
+        SHUT_DOWN = "shut_down", "Shut the VM down"
+        DESTROY = "destroy", "Cut the VM's power"
 
     gpu = models.ForeignKey(Gpu, models.PROTECT, related_name="attachments")
     vm = models.ForeignKey(Vm, models.PROTECT, related_name="attachments")
@@ -132,11 +169,26 @@ class Attachment(models.Model):
     released_at = models.DateTimeField(null=True, blank=True)
     # How long the guest's programs get between TERM and KILL.
     drain_grace = models.DurationField(default=timedelta)
+    # Counted from the end of that grace.
+    stuck_after = models.DurationField(default=timedelta(minutes=2))
+    remedy = models.CharField(max_length=16, choices=Remedy, default=Remedy.WAIT)
+    # It comes and goes by a restart of the VM.
+    cold = models.BooleanField(default=False)
+    # The VM is next in the queue itself, so the card is only drained, and waits for the scheduler's word.
+    keep_plugged = models.BooleanField(default=False)
+    # A doctor's trial has no reservation to end it, and must end even if the doctor is killed.
+    trial_until = models.DateTimeField(null=True, blank=True)
 
-    # Observed. Only the host's worker writes these.
+    # Observed. The host's worker writes these.
     state = models.CharField(max_length=16, choices=State, default=State.ATTACHING)
     state_since = models.DateTimeField()
     problem = models.TextField(blank=True)
+    # These outlast the states that they were seen in.
+    fault = models.CharField(max_length=16, choices=Fault, blank=True)
+    failure = models.TextField(blank=True)
+    attach_began_at = models.DateTimeField(null=True, blank=True)
+    usable_at = models.DateTimeField(null=True, blank=True)
+    detach_began_at = models.DateTimeField(null=True, blank=True)
 
     # Claimed by the guest, and so never the ground for ownership or charges.
     reported_uuid = models.CharField(max_length=64, blank=True)
@@ -169,3 +221,19 @@ class Sample(models.Model):
 
     def __str__(self) -> str:
         return f"{self.utilization}% at {self.taken_at}"
+
+
+class Errand(models.Model):
+    """Something that a command wants of libvirt. Only the host's worker may call it, so the wish is stored."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="errands")
+    kind = models.CharField(max_length=32)
+    arguments = models.JSONField()
+    # Whoever asked has given up by then, and must not be surprised later.
+    expires_at = models.DateTimeField()
+    done = models.BooleanField(default=False)
+    result = models.JSONField(null=True, blank=True)
+    problem = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.kind} on {self.host}"

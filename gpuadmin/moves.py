@@ -1,27 +1,35 @@
 """The slow things that we do to a VM. A move touches no database, so it can run in a thread of its own."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from gpuadmin import telemetry
 from gpuadmin.agent.link import AgentError, AgentLink
+from gpuadmin.agent.protocol import CardFault
 from gpuadmin.drivers.interface import Driver, DriverError, HostUnreachable, VmBusy, VmInfo
 
 GUEST_POLL_SECONDS = 0.1
 RETRY_SECONDS = 5
+# For what has long been overdue, and for whatever the guest needs time to act on.
+SLOW_RETRY_SECONDS = 20
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    # The VM after the move; None if the move left its devices alone, or if `failed`.
+    # The VM after the move; None if the move left its devices alone, or if `broke_off`.
     vm: VmInfo | None = None
+    # It did all that it set out to do.
+    done: bool = False
     problem: str = ""
-    # The move broke off, so the host must be asked what state it left behind.
-    failed: bool = False
+    # The host must be asked what state the move left behind.
+    broke_off: bool = False
+    # Why it broke off, unless that says nothing of the GPU or the VM.
+    error: Exception | None = None
+    faults: list[CardFault] = field(default_factory=list)
     retry_in: float = 0
 
 
@@ -30,26 +38,40 @@ class Attach:
     address: str
 
     def perform(self, driver: Driver, uuid: str) -> Outcome:
-        return Outcome(vm=driver.attach(uuid, self.address))
+        return Outcome(driver.attach(uuid, self.address), done=True)
+
+
+@dataclass(frozen=True)
+class Verify:
+    """Asks the agent whether it sees these GPUs, and whether CUDA can use them."""
+
+    link: AgentLink
+    # Host address -> guest path.
+    gpus: Mapping[str, str]
+
+    def perform(self, driver: Driver, uuid: str) -> Outcome:
+        faults = self.link.verify(self.gpus.values())
+        if faults is None:
+            return Outcome(retry_in=GUEST_POLL_SECONDS)
+        return Outcome(done=True, faults=faults)
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Asks the agent whether it sees these GPUs, and to sample those that it does."""
+    """Has the agent sample these GPUs."""
 
     link: AgentLink
     paths: frozenset[str]
-    urgent: bool
 
     def perform(self, driver: Driver, uuid: str) -> Outcome:
         self.link.watch(self.paths, telemetry.INTERVAL)
         # A pause even after success, or an agent that contradicts itself could keep the worker spinning.
-        return Outcome(retry_in=GUEST_POLL_SECONDS if self.urgent else RETRY_SECONDS)
+        return Outcome(done=True, retry_in=1 if self.link.watching == self.paths else RETRY_SECONDS)
 
 
 @dataclass(frozen=True)
-class Detach:
-    """One move, so that no unplug is ever requested except straight after a drain that found no holder."""
+class Drain:
+    """Ends the work on these GPUs, and leaves them plugged in."""
 
     link: AgentLink | None
     # Host address -> guest path.
@@ -57,37 +79,71 @@ class Detach:
     grace: timedelta
     # The guest paths of the VM's other cards.
     staying: frozenset[str]
-    urgent: bool
+    overdue: bool
 
     def perform(self, driver: Driver, uuid: str) -> Outcome:
-        if self.link is not None and (holders := self.link.drain(self.gpus.values(), self.grace)):
-            # The agent needs NVML to tell whose work is on which card, and forgets it when the host goes away.
-            if self.link.watching != (paths := self.staying | set(self.gpus.values())):
-                self.link.watch(paths, telemetry.INTERVAL)
-            names = ", ".join(f"{holder.name} (pid {holder.pid})" for holder in holders[:5])
-            return Outcome(
-                problem=f"Still in use by {names}.", retry_in=GUEST_POLL_SECONDS * 2 if self.urgent else RETRY_SECONDS
-            )
+        return self._while_held(unplug=False) or Outcome(done=True)
+
+    def _while_held(self, unplug: bool) -> Outcome | None:
+        if self.link is None or not (holders := self.link.drain(self.gpus.values(), self.grace, unplug=unplug)):
+            return None
+        # The agent needs NVML to tell whose work is on which card, and forgets it when the host goes away.
+        if self.link.watching != (paths := self.staying | set(self.gpus.values())):
+            self.link.watch(paths, telemetry.INTERVAL)
+        names = ", ".join(f"{holder.name} (pid {holder.pid})" for holder in holders[:5])
+        return Outcome(problem=f"Still in use by {names}.", retry_in=RETRY_SECONDS if self.overdue else 0.2)
+
+
+@dataclass(frozen=True)
+class Detach(Drain):
+    """One move, so that no unplug is ever requested except straight after a drain that found no holder."""
+
+    def perform(self, driver: Driver, uuid: str) -> Outcome:
+        if held := self._while_held(unplug=True):
+            return held
         vm = None
         for address in self.gpus:
             vm = driver.detach(uuid, address)
             if address in vm.devices:
-                return Outcome(vm, "The guest has not answered the unplug request.", retry_in=RETRY_SECONDS)
-        return Outcome(vm)
+                pause = SLOW_RETRY_SECONDS if self.overdue else RETRY_SECONDS
+                return Outcome(vm, problem="The guest has not answered the unplug request.", retry_in=pause)
+        return Outcome(vm, done=True)
 
 
-Move = Attach | Watch | Detach
+@dataclass(frozen=True)
+class ShutDown:
+    force: bool = False
+    # Gives programs their warning and their grace first.
+    drain: Drain | None = None
+
+    def perform(self, driver: Driver, uuid: str) -> Outcome:
+        if self.drain is not None and not (drained := self.drain.perform(driver, uuid)).done:
+            return drained
+        # Repeated, because a guest that is still booting does not hear it.
+        return Outcome(driver.shut_down(uuid, force=self.force), done=True, retry_in=SLOW_RETRY_SECONDS)
+
+
+@dataclass(frozen=True)
+class Start:
+    addresses: Collection[str]
+
+    def perform(self, driver: Driver, uuid: str) -> Outcome:
+        return Outcome(driver.start(uuid, self.addresses), done=True)
+
+
+Move = Attach | Verify | Watch | Drain | Detach | ShutDown | Start
 
 
 def perform(move: Move, driver: Driver, uuid: str) -> Outcome:
     try:
         return move.perform(driver, uuid)
     except (HostUnreachable, VmBusy):
-        # No verdict on the GPU or the VM, so the move is simply tried again.
-        return Outcome(failed=True, retry_in=1)
+        return Outcome(broke_off=True, retry_in=1)
     except (DriverError, AgentError) as error:
-        problem = str(error)
+        # A refused attach is never repeated, and the next card should not wait for it.
+        pause = 0 if isinstance(move, Attach) else RETRY_SECONDS
+        return Outcome(problem=str(error), broke_off=True, error=error, retry_in=pause)
     except Exception as error:
         logger.exception("%s broke off", move)
         problem = f"BioCloud hit an error of its own ({type(error).__name__}). The server's log has the details."
-    return Outcome(problem=problem, failed=True, retry_in=RETRY_SECONDS)
+        return Outcome(problem=problem, broke_off=True, error=error, retry_in=RETRY_SECONDS)

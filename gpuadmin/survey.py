@@ -19,6 +19,10 @@ class Survey:
         self._surveyed_at = clock.monotonic()
         self.gpus = driver.gpus()
         self.vms: dict[str, VmInfo] = {vm.uuid: vm for vm in driver.vms()}
+        self.saved_devices = driver.saved_devices()
+
+    def hurry(self) -> None:
+        self._surveyed_at = self._clock.monotonic() - FULL_SURVEY_SECONDS
 
     def look_at_all_vms(self, busy: Set[str]) -> None:
         found = {vm.uuid: vm for vm in self._driver.vms() if vm.uuid not in busy}
@@ -26,16 +30,17 @@ class Survey:
 
     def catch_up(self, busy: Set[str]) -> bool:
         """Looks at whatever may have changed, and says whether anything had."""
-        before = (self.gpus, dict(self.vms))
+        before = (self.gpus, dict(self.vms), self.saved_devices)
         self._suspects |= self._driver.changed_vms()
         if self._clock.monotonic() >= self._surveyed_at + FULL_SURVEY_SECONDS:
             self._surveyed_at = self._clock.monotonic()
             self.gpus = self._driver.gpus()
             self.look_at_all_vms(busy)
+            self.saved_devices = self._driver.saved_devices()
         for uuid in self._suspects - busy:
             if vm := self._driver.vm(uuid):
                 self.vms[uuid] = vm
             else:
                 self.vms.pop(uuid, None)
             self._suspects.remove(uuid)
-        return before != (self.gpus, self.vms)
+        return before != (self.gpus, self.vms, self.saved_devices)

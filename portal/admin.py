@@ -12,17 +12,21 @@ from django.shortcuts import redirect
 from django.utils import timezone
 from knox.models import AuthToken
 
-from gpuadmin.availability import gpu_obstacle
+from gpuadmin.availability import gpu_obstacle, lacks_ports
 from gpuadmin.models import Gpu, Host, Vm
 from portal.access import signed_in_user
 from portal.actions import accounts, hardware, policy, reservations, tokens
-from portal.models import AuditEvent, Policy, Reservation
+from portal.models import Alert, AuditEvent, Policy, Reservation
 from portal.refusals import Refusal
 
 admin.site.site_header = admin.site.site_title = "BioCloud administration"
 admin.site.disable_action("delete_selected")
 # `is_staff` grants everything, so groups of permissions would only mislead.
 admin.site.unregister([AuthToken, Group, User])
+
+
+def _changes(form: forms.ModelForm[Any]) -> dict[str, Any]:
+    return {field: form.cleaned_data[field] for field in form.changed_data}
 
 
 class RefusalAdmin(admin.ModelAdmin[Any]):
@@ -79,6 +83,7 @@ class GpuAdmin(ActionAdmin):
     list_display = ["__str__", "host", "enabled", "present", "held_by", "warning"]
     list_filter = ["host", "enabled"]
     list_select_related = ["host", "held_by"]
+    editable = hardware.SETTINGS[Gpu]
     fields = [
         "host",
         "address",
@@ -87,22 +92,18 @@ class GpuAdmin(ActionAdmin):
         "host_driver",
         "iommu_group",
         "warning",
-        "enabled",
         "reported_memory_bytes",
-        "known_memory_bytes",
+        *editable,
     ]
-    editable = ("enabled", "known_memory_bytes")
     actions = ["enable", "disable"]
 
     def warning(self, gpu: Gpu) -> str:
-        return "This looks like the host's own console adapter." if gpu.looks_like_console else gpu_obstacle(gpu)
+        if gpu.looks_like_console:
+            return "This looks like the host's own console adapter."
+        return f"Quarantined. {gpu.quarantine}" if gpu.quarantine else gpu_obstacle(gpu)
 
     def save_model(self, request: HttpRequest, obj: Gpu, form: forms.ModelForm[Gpu], change: bool) -> None:
-        actor, wanted = signed_in_user(request), form.cleaned_data
-        if "enabled" in form.changed_data:
-            hardware.set_gpu_enabled(actor, obj, wanted["enabled"], now=timezone.now())
-        if "known_memory_bytes" in form.changed_data:
-            hardware.set_gpu_memory(actor, obj, wanted["known_memory_bytes"], now=timezone.now())
+        hardware.change_gpu(signed_in_user(request), obj, now=timezone.now(), **_changes(form))
 
     @admin.action(description="Enable the selected GPUs")
     def enable(self, request: HttpRequest, gpus: QuerySet[Gpu]) -> None:
@@ -115,7 +116,7 @@ class GpuAdmin(ActionAdmin):
     def _set_enabled(self, request: HttpRequest, gpus: QuerySet[Gpu], enabled: bool) -> None:
         for gpu in gpus:
             try:
-                hardware.set_gpu_enabled(signed_in_user(request), gpu, enabled, now=timezone.now())
+                hardware.change_gpu(signed_in_user(request), gpu, enabled=enabled, now=timezone.now())
                 messages.success(request, f"{gpu} is {'enabled' if enabled else 'disabled'}.")
             except Refusal as refusal:
                 messages.error(request, str(refusal))
@@ -123,19 +124,18 @@ class GpuAdmin(ActionAdmin):
 
 @admin.register(Vm)
 class VmAdmin(ActionAdmin):
-    list_display = ["name", "host", "owner", "state", "agent"]
+    list_display = ["name", "host", "owner", "state", "agent", "warning"]
     list_filter = ["host", "state"]
     list_select_related = ["host", "owner"]
     search_fields = ["name", "owner__username"]
-    fields = ["name", "host", "uuid", "state", "agent", "owner", "agentless"]
-    editable = ("owner", "agentless")
+    editable = hardware.SETTINGS[Vm]
+    fields = ["name", "host", "uuid", "state", "agent", "ports", "warning", *editable]
 
     def save_model(self, request: HttpRequest, obj: Vm, form: forms.ModelForm[Vm], change: bool) -> None:
-        actor, wanted = signed_in_user(request), form.cleaned_data
-        if "owner" in form.changed_data:
-            hardware.set_vm_owner(actor, obj, wanted["owner"], now=timezone.now())
-        if "agentless" in form.changed_data:
-            hardware.set_vm_agentless(actor, obj, wanted["agentless"], now=timezone.now())
+        hardware.change_vm(signed_in_user(request), obj, now=timezone.now(), **_changes(form))
+
+    def warning(self, vm: Vm) -> str:
+        return lacks_ports(vm)
 
 
 @admin.register(Reservation)
@@ -159,15 +159,20 @@ class ReservationAdmin(ActionAdmin):
 
 @admin.register(Policy)
 class PolicyAdmin(ActionAdmin):
-    fields = editable = ("longest_reservation", "drain_grace", "stopped_vm_grace")
+    fields = editable = ("longest_reservation", "drain_grace", "stuck_after", "when_stuck", "stopped_vm_grace")
     list_display = ["__str__", *fields]
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Policy]:
         return Policy.objects.filter(pk=Policy.current().pk)
 
     def save_model(self, request: HttpRequest, obj: Policy, form: forms.ModelForm[Policy], change: bool) -> None:
-        changes = {field: form.cleaned_data[field] for field in form.changed_data}
-        policy.change_policy(signed_in_user(request), changes, now=timezone.now())
+        policy.change_policy(signed_in_user(request), _changes(form), now=timezone.now())
+
+
+@admin.register(Alert)
+class AlertAdmin(ActionAdmin):
+    fields = list_display = ("raised_at", "host", "message", "cleared_at")
+    list_select_related = ["host"]
 
 
 @admin.register(AuditEvent)

@@ -7,7 +7,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 
-from gpuadmin.models import Attachment, Vm
+from gpuadmin.models import Attachment, Host, Vm
 
 SHORTEST_RESERVATION = timedelta(seconds=1)
 LABEL_LENGTH = 200
@@ -41,7 +41,7 @@ class ReservationQuerySet(models.QuerySet["Reservation"]):
 
     def with_details(self) -> "ReservationQuerySet":
         attachments = models.Prefetch("attachments", Attachment.objects.select_related("gpu"))
-        return self.select_related("user", "vm__host").prefetch_related(attachments)
+        return self.select_related("user", "vm__host").prefetch_related(attachments, "failed_attachments")
 
 
 class Reservation(models.Model):
@@ -62,6 +62,8 @@ class Reservation(models.Model):
     # While it is releasing: the state that it takes once its GPUs have left.
     outcome = models.CharField(max_length=16, choices=State, blank=True)
     attachments = models.ManyToManyField(Attachment, related_name="reservations", blank=True)
+    # Those that were rolled back. Their cards are not tried again.
+    failed_attachments = models.ManyToManyField(Attachment, related_name="failed_reservations", blank=True)
 
     # When its GPUs became usable; and when their drain began, or is due to.
     start = models.DateTimeField(null=True, blank=True)
@@ -103,6 +105,17 @@ class Policy(models.Model):
         validators=[MinValueValidator(timedelta(0)), MaxValueValidator(timedelta(hours=1))],
         help_text="How long a program that still uses a released GPU has to save its work, between TERM and KILL.",
     )
+    stuck_after = models.DurationField(
+        default=timedelta(minutes=2),
+        validators=[MinValueValidator(timedelta(seconds=5)), MaxValueValidator(timedelta(days=1))],
+        help_text="How long after that grace a GPU that has not left its VM counts as stuck.",
+    )
+    when_stuck = models.CharField(
+        max_length=16,
+        choices=Attachment.Remedy,
+        default=Attachment.Remedy.WAIT,
+        help_text="The other two end all work in the VM. Neither is done while it has another reservation's GPU.",
+    )
     stopped_vm_grace = models.DurationField(
         "stopped VM grace",
         default=timedelta(minutes=5),
@@ -135,6 +148,29 @@ class AuditEvent(models.Model):
 
     def __str__(self) -> str:
         return self.action
+
+
+class Alert(models.Model):
+    """Something that needs an administrator. It clears by itself when its cause does."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="alerts")
+    # What it is about, such as "stuck:12".
+    key = models.CharField(max_length=64)
+    message = models.TextField()
+    raised_at = models.DateTimeField()
+    cleared_at = models.DateTimeField(null=True, blank=True)
+    mailed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["host", "key"], condition=Q(cleared_at=None), name="one_open_alert_per_cause"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class SchedulerHeartbeat(models.Model):

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from django.contrib.auth.models import User
+
 from gpuadmin import telemetry
 from gpuadmin.availability import GpuState, gpu_obstacle, gpu_state
 from gpuadmin.models import Attachment, Gpu, Host, Sample
-from portal.models import Reservation, SchedulerHeartbeat, State
+from portal.models import Alert, Reservation, SchedulerHeartbeat, State
 
 CHART_WINDOW = timedelta(minutes=3)
 
@@ -38,9 +40,13 @@ class GpuStatus:
             return "It was put into a VM by hand, outside BioCloud."
         if self.state == GpuState.STUCK:
             return "It has not left its last VM. No one gets it until it does."
+        if self.gpu.quarantine:
+            return "It failed to work, and is out of service until an administrator has checked it."
         if self.gpu.looks_like_console:
             return "This looks like the host's own console adapter, not a compute GPU."
-        return gpu_obstacle(self.gpu) if self.attachment is None else ""
+        if self.attachment is None and (obstacle := gpu_obstacle(self.gpu)):
+            return obstacle
+        return "A VM is restarted to take this GPU, and again to give it back." if self.gpu.cold_plug else ""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class Lab:
     hosts: list[HostOverview]
     open_reservations: list[Reservation]
     scheduler_is_running: bool
+    alerts: list[Alert]
+    administrator_ids: set[int]
 
     def gpus_of(self, reservation: Reservation) -> list[GpuStatus]:
         return [status for host in self.hosts for status in host.gpus if status.reservation == reservation]
@@ -98,4 +106,6 @@ def look_at_lab(now: datetime) -> Lab:
         )
         for host in Host.objects.all()
     ]
-    return Lab(now, hosts, reservations, SchedulerHeartbeat.is_fresh(now))
+    alerts = list(Alert.objects.filter(cleared_at=None).select_related("host"))
+    administrator_ids = set(User.objects.filter(is_staff=True).values_list("pk", flat=True))
+    return Lab(now, hosts, reservations, SchedulerHeartbeat.is_fresh(now), alerts, administrator_ids)

@@ -15,13 +15,15 @@ hypothesis_settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the tests that need the rig or a browser")
+    parser.addoption(
+        "--quick", action="store_true", help="leave out the tests that need the rig, a browser or a server"
+    )
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as a failure")
 
 
 def pytest_collection_modifyitems(config, items):
     def slowness(item):
-        return [item.get_closest_marker(name) is not None for name in ("rig", "browser")]
+        return [item.get_closest_marker(name) is not None for name in ("rig", "browser", "slow")]
 
     # The emulator takes a whole core, so it is started last.
     items.sort(key=slowness)

@@ -62,9 +62,15 @@ class AgentLink:
         result = self._request(protocol.WatchResult, "watch", gpus=sorted(paths), interval=interval.total_seconds())
         self.watching = frozenset(result.present)
 
-    def drain(self, paths: Collection[str], grace: timedelta) -> list[protocol.Process]:
-        """Who still holds these GPUs. Ask until no one does."""
-        result = self._request(protocol.DrainResult, "drain", gpus=sorted(paths), grace_seconds=grace.total_seconds())
+    def verify(self, paths: Collection[str]) -> list[protocol.CardFault] | None:
+        """What is wrong with these GPUs; None if the guest has not seen or checked them all yet."""
+        result = self._request(protocol.VerifyResult, "verify", gpus=sorted(paths))
+        return result.faults if result.done else None
+
+    def drain(self, paths: Collection[str], grace: timedelta, *, unplug: bool = True) -> list[protocol.Process]:
+        """Who still holds these GPUs. Ask until no one does. Without `unplug`, the driver keeps them."""
+        arguments = {"gpus": sorted(paths), "grace_seconds": grace.total_seconds(), "unplug": unplug}
+        result = self._request(protocol.DrainResult, "drain", **arguments)
         if not result.holders:
             self.watching = frozenset()
         return result.holders

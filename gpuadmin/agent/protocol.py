@@ -86,6 +86,18 @@ class WatchResult(Payload):
     present: Annotated[list[Text], Truncated]
 
 
+class CardFault(Payload):
+    path: Text
+    # "window" and "software" blame the VM. Any other kind leaves that open.
+    kind: Text
+    problem: Text
+
+
+class VerifyResult(Payload):
+    done: bool
+    faults: Annotated[list[CardFault], Truncated]
+
+
 class DrainResult(Payload):
     holders: Annotated[list[Process], Truncated]
 

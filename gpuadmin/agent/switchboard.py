@@ -18,12 +18,15 @@ class Switchboard:
         self._clock = clock
         self._links: dict[str, AgentLink] = {}
         self._reopen_at: dict[str, float] = {}
+        # The VMs whose agents an administrator has told us to leave alone.
+        self.ignored: Set[str] = frozenset()
 
     def link(self, uuid: str) -> AgentLink | None:
         return self._links.get(uuid)
 
     def poll(self, uuids: Set[str]) -> None:
         """Listens to these VMs, and hangs up on the rest."""
+        uuids = uuids - self.ignored
         for uuid in self._links.keys() - uuids:
             self._links.pop(uuid).close()
         for uuid in uuids:

@@ -1,11 +1,13 @@
 """What every driver offers. tests/drivers/test_contract.py holds them all to it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
 AGENT_PORT = "org.biocloud.gpumanager.0"
+# With these, or with none, a device does not keep its IOMMU group from being passed through.
+HARMLESS_DRIVERS = {"", "vfio-pci", "pci-stub", "pcieport"}
 
 
 class DriverError(Exception):
@@ -17,7 +19,15 @@ class HostUnreachable(DriverError):
 
 
 class VmBusy(DriverError):
-    """Something else is being done to the VM, perhaps our own attach from before a restart. Try again."""
+    """The VM has just stopped, or is in the middle of something, such as our attach from before a restart."""
+
+
+class VmFault(DriverError):
+    """No other GPU would fare better in this VM."""
+
+
+class GpuFault(DriverError):
+    """No other VM would fare better with this GPU."""
 
 
 class ChannelClosed(DriverError):
@@ -38,6 +48,8 @@ class GpuInfo:
     host_driver: str
     iommu_group: int | None
     memory_bytes: int | None = None
+    # The other devices in its IOMMU group. While a VM holds any, no other VM can have this card.
+    companions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,16 @@ class VmInfo:
     has_agent_port: bool
     # Those of `devices` that a driver of ours attached.
     ours: frozenset[str]
+    # Its empty ports, plus those that hold devices of ours. None if it plugs into a bus with no ports.
+    ports: int | None
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A VM's libvirt XML. A stopped VM has no `live`, and a transient one no `saved`."""
+
+    saved: str | None
+    live: str | None
 
 
 class Channel(Protocol):
@@ -82,6 +104,23 @@ class Driver(Protocol):
 
     def detach(self, uuid: str, address: str) -> VmInfo:
         """Asks the guest for a GPU, and returns the VM, which may still hold it. Safe to repeat."""
+
+    def saved_devices(self) -> dict[str, str]:
+        """The address of each PCI device that some VM's saved XML lists -> that VM's UUID."""
+
+    def shut_down(self, uuid: str, *, force: bool) -> VmInfo:
+        """Asks the guest to power off, or cuts its power. The VM returned may still be running."""
+
+    def start(self, uuid: str, addresses: Collection[str]) -> VmInfo:
+        """Boots a stopped VM with these GPUs, for this run only. Leaves a live VM as it is."""
+
+    def definition(self, uuid: str, *, with_secrets: bool) -> Definition: ...
+
+    def redefine(self, uuid: str, xml: str) -> None:
+        """Replaces the saved XML, which takes effect at the VM's next power-on."""
+
+    def host_driver(self, address: str) -> str:
+        """The driver that any PCI device is bound to on the host; "" if none."""
 
     def open_channel(self, uuid: str) -> Channel: ...
 

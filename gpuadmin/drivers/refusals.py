@@ -1,6 +1,6 @@
 """The refusals that every driver words alike."""
 
-from gpuadmin.drivers.interface import DriverError
+from gpuadmin.drivers.interface import DriverError, GpuFault, VmBusy, VmFault
 
 
 def no_such_vm(uuid: str) -> DriverError:
@@ -8,11 +8,11 @@ def no_such_vm(uuid: str) -> DriverError:
 
 
 def no_such_gpu(address: str) -> DriverError:
-    return DriverError(f"The host has no PCI device at {address}.")
+    return GpuFault(f"The host has no PCI device at {address}.")
 
 
 def not_running(vm: str) -> DriverError:
-    return DriverError(f"{vm} is not running.")
+    return VmBusy(f"{vm} is not running.")
 
 
 def in_another_vm(address: str, holder: str) -> DriverError:
@@ -20,22 +20,25 @@ def in_another_vm(address: str, holder: str) -> DriverError:
 
 
 def no_spare_port(vm: str) -> DriverError:
-    return DriverError(f"{vm} has no spare PCIe port. Add a pcie-root-port to it, then power it off and on.")
+    return VmFault(f"{vm} has no spare PCIe port. Run `manage.py prepare_vm {vm}`.")
 
 
 def on_nvidia_driver(address: str) -> DriverError:
-    return DriverError(
+    return GpuFault(
         f"GPU {address} is on the host's nvidia driver, and unbinding that can hang the host. "
         "Bind the card to vfio-pci at boot."
     )
 
 
 def group_not_viable(address: str) -> DriverError:
-    return DriverError(
-        f"Another device in the IOMMU group of GPU {address}, such as its audio function, is on a "
-        "host driver. Bind that device to vfio-pci at boot."
+    return GpuFault(
+        f"Another device in the IOMMU group of GPU {address} is on a host driver. `manage.py doctor` names it."
     )
 
 
 def no_iommu() -> DriverError:
-    return DriverError("The host has no IOMMU. Turn it on in the firmware and on the kernel's command line.")
+    return GpuFault("The host has no IOMMU. Turn it on in the firmware and on the kernel's command line.")
+
+
+def transient(vm: str) -> DriverError:
+    return VmFault(f"{vm} has no saved XML, and would be lost at power-off. Define it with `virsh define`.")

@@ -39,6 +39,24 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Errand",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.CharField(max_length=32)),
+                ("arguments", models.JSONField()),
+                ("expires_at", models.DateTimeField()),
+                ("done", models.BooleanField(default=False)),
+                ("result", models.JSONField(blank=True, null=True)),
+                ("problem", models.TextField(blank=True)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="errands", to="gpuadmin.host"
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Vm",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -71,6 +89,16 @@ class Migration(migrations.Migration):
                         help_text="Ignore this VM's agent. GPUs are then unplugged without a drain, and there is no telemetry.",
                     ),
                 ),
+                (
+                    "cold_plug",
+                    models.BooleanField(
+                        default=False,
+                        help_text="Shut this VM down and start it again to give it a GPU, and again to take the GPU back.",
+                        verbose_name="cold-plug",
+                    ),
+                ),
+                ("ports", models.PositiveSmallIntegerField(blank=True, null=True)),
+                ("start_owed_since", models.DateTimeField(blank=True, null=True)),
                 (
                     "host",
                     models.ForeignKey(
@@ -113,6 +141,28 @@ class Migration(migrations.Migration):
                 ("reported_memory_bytes", models.PositiveBigIntegerField(blank=True, null=True)),
                 ("present", models.BooleanField(default=True)),
                 ("enabled", models.BooleanField(default=False, help_text="Only enabled GPUs are given to VMs.")),
+                ("companions", models.JSONField(blank=True, default=list)),
+                (
+                    "bar_bytes",
+                    models.PositiveBigIntegerField(
+                        blank=True,
+                        help_text="For a card that the doctor does not know. See lspci -v.",
+                        null=True,
+                        verbose_name="largest BAR (bytes)",
+                    ),
+                ),
+                (
+                    "cold_plug",
+                    models.BooleanField(
+                        default=False,
+                        help_text="For a card that does not survive hot-unplug. Any VM is restarted to take it, and to give it back.",
+                        verbose_name="cold-plug",
+                    ),
+                ),
+                (
+                    "quarantine",
+                    models.TextField(blank=True, help_text="Why it is out of service. Empty this to put it back."),
+                ),
                 (
                     "host",
                     models.ForeignKey(
@@ -129,6 +179,16 @@ class Migration(migrations.Migration):
                         to="gpuadmin.vm",
                     ),
                 ),
+                (
+                    "saved_in",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.SET_NULL,
+                        related_name="saved_gpus",
+                        to="gpuadmin.vm",
+                    ),
+                ),
             ],
             options={
                 "verbose_name": "GPU",
@@ -142,6 +202,22 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField()),
                 ("released_at", models.DateTimeField(blank=True, null=True)),
                 ("drain_grace", models.DurationField(default=datetime.timedelta)),
+                ("stuck_after", models.DurationField(default=datetime.timedelta(seconds=120))),
+                (
+                    "remedy",
+                    models.CharField(
+                        choices=[
+                            ("wait", "Wait"),
+                            ("shut_down", "Shut the VM down"),
+                            ("destroy", "Cut the VM's power"),
+                        ],
+                        default="wait",
+                        max_length=16,
+                    ),
+                ),
+                ("cold", models.BooleanField(default=False)),
+                ("keep_plugged", models.BooleanField(default=False)),
+                ("trial_until", models.DateTimeField(blank=True, null=True)),
                 (
                     "state",
                     models.CharField(
@@ -152,6 +228,7 @@ class Migration(migrations.Migration):
                             ("failed", "Failed"),
                             ("detaching", "Detaching"),
                             ("stuck", "Stuck"),
+                            ("drained", "Drained"),
                             ("detached", "Detached"),
                         ],
                         default="attaching",
@@ -160,6 +237,16 @@ class Migration(migrations.Migration):
                 ),
                 ("state_since", models.DateTimeField()),
                 ("problem", models.TextField(blank=True)),
+                (
+                    "fault",
+                    models.CharField(
+                        blank=True, choices=[("vm", "Vm"), ("gpu", "Gpu"), ("unclear", "Unclear")], max_length=16
+                    ),
+                ),
+                ("failure", models.TextField(blank=True)),
+                ("attach_began_at", models.DateTimeField(blank=True, null=True)),
+                ("usable_at", models.DateTimeField(blank=True, null=True)),
+                ("detach_began_at", models.DateTimeField(blank=True, null=True)),
                 ("reported_uuid", models.CharField(blank=True, max_length=64)),
                 ("reported_processes", models.JSONField(blank=True, default=list)),
                 (

@@ -1,6 +1,7 @@
 """What administrators do to hosts, GPUs and VMs."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 
 from django.contrib.auth.models import User
@@ -16,6 +17,10 @@ from portal.models import Reservation
 from portal.refusals import Conflict, Invalid
 
 URI_LENGTH = 500
+SETTINGS = {
+    Gpu: ("enabled", "cold_plug", "quarantine", "known_memory_bytes", "bar_bytes"),
+    Vm: ("owner", "agentless", "cold_plug"),
+}
 
 
 def add_host(actor: User | None, name: str, uri: str, *, now: datetime) -> Host:
@@ -54,40 +59,30 @@ def remove_host(actor: User | None, host_id: int, *, now: datetime) -> None:
         host.delete()
 
 
-def set_gpu_enabled(actor: User | None, gpu: Gpu, enabled: bool, *, now: datetime) -> None:
-    """Disabling a GPU that is in use lets its reservation run to the end."""
+def change_gpu(actor: User | None, gpu: Gpu, *, now: datetime, **changes: object) -> None:
+    """Disabling a GPU that is in use, or making it cold-plug, lets its reservation run to the end as it began."""
     require_administrator(actor)
     with changing(gpu.host_id) as host:
         gpu.refresh_from_db()
-        if enabled and not gpu.enabled:
+        if changes.get("enabled") and not gpu.enabled:
             _check_can_enable(gpu)
-        if save_changes(gpu, enabled=enabled):
-            audit.record(actor, "gpu.enabled" if enabled else "gpu.disabled", f"{gpu} on {host}.", now)
+        _change(actor, gpu, host, changes, now)
 
 
-def set_gpu_memory(actor: User | None, gpu: Gpu, memory_bytes: int | None, *, now: datetime) -> None:
-    require_administrator(actor)
-    with changing(gpu.host_id) as host:
-        gpu.refresh_from_db()
-        if save_changes(gpu, known_memory_bytes=memory_bytes):
-            audit.record(actor, "gpu.memory_set", f"{gpu} on {host}: {memory_bytes} bytes.", now)
-
-
-def set_vm_owner(actor: User | None, vm: Vm, owner: User | None, *, now: datetime) -> None:
-    """The scheduler then ends whatever the previous owner had reserved for it."""
+def change_vm(actor: User | None, vm: Vm, *, now: datetime, **changes: object) -> None:
+    """After a change of owner, the scheduler ends whatever the previous one had reserved for it."""
     require_administrator(actor)
     with changing(vm.host_id) as host:
         vm.refresh_from_db()
-        if save_changes(vm, owner=owner):
-            audit.record(actor, "vm.owner_set", f"{vm} on {host} belongs to {owner or 'no one'}.", now)
+        _change(actor, vm, host, changes, now)
 
 
-def set_vm_agentless(actor: User | None, vm: Vm, agentless: bool, *, now: datetime) -> None:
-    require_administrator(actor)
-    with changing(vm.host_id) as host:
-        vm.refresh_from_db()
-        if save_changes(vm, agentless=agentless):
-            audit.record(actor, "vm.agent_ignored" if agentless else "vm.agent_heeded", f"{vm} on {host}.", now)
+def _change(actor: User | None, row: Gpu | Vm, host: Host, changes: Mapping[str, object], now: datetime) -> None:
+    for field, value in changes.items():
+        if field not in SETTINGS[type(row)]:
+            raise TypeError(f"{field} is observed, not set.")
+        if save_changes(row, **{field: value}):
+            audit.record(actor, f"{row._meta.model_name}.changed", f"{row} on {host}: {field} is now '{value}'.", now)
 
 
 def _check_new_uri(uri: str) -> None:

@@ -53,7 +53,16 @@ def close(reservation: Reservation, now: datetime) -> None:
 
 
 def _release_gpus(reservation: Reservation, now: datetime) -> None:
-    attachments.release(reservation.attachments.all(), Policy.current().drain_grace, now)
+    policy = Policy.current()
+    # Only a guess, since the scheduler decides. A wrong one costs a second drain, of a card that is already idle.
+    is_next_itself = Reservation.objects.filter(vm=reservation.vm, state=State.QUEUED, queue_position=1).exists()
+    attachments.release(
+        reservation.attachments.all(),
+        now,
+        grace=policy.drain_grace,
+        stuck_after=policy.stuck_after,
+        keep_plugged=is_next_itself and reservation.state == State.ACTIVE,
+    )
 
 
 def _enter(reservation: Reservation, state: State, reason: str, now: datetime, actor: User | None = None) -> None:

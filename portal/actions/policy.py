@@ -13,13 +13,14 @@ from portal.refusals import Invalid
 
 
 @transaction.atomic
-def change_policy(actor: User | None, changes: Mapping[str, timedelta], *, now: datetime) -> None:
+def change_policy(actor: User | None, changes: Mapping[str, timedelta | str], *, now: datetime) -> None:
     """Reservations that were already accepted keep their length."""
     require_administrator(actor)
     policy = Policy.current()
     for field, value in changes.items():
         setattr(policy, field, value)
-        audit.record(actor, "policy.changed", f"{field} is {describe_duration(value)}.", now)
+        shown = describe_duration(value) if isinstance(value, timedelta) else value
+        audit.record(actor, "policy.changed", f"{field} is {shown}.", now)
     try:
         policy.clean_fields()
     except ValidationError as error:

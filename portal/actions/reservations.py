@@ -26,6 +26,7 @@ def reserve(
         vm = access.get_vm(user, vm_id)
         _check_vm(user, vm, host)
         _check_need(need, host)
+        _check_ports(need, vm, host)
         reservation = Reservation.objects.create(
             user=user,
             vm=vm,
@@ -72,10 +73,21 @@ def _check_vm(user: User, vm: Vm, host: Host) -> None:
             f"{vm.name} is on the host {host.name}, which is unreachable. Try again later, or tell an administrator.",
             field="vm",
         )
-    if vm.state == Vm.State.STOPPED:
+    if vm.state == Vm.State.STOPPED and vm.start_owed_since is None:
         raise Conflict(f"{vm.name} is stopped. Start it, then ask again.", field="vm")
     if vm.state == Vm.State.MISSING:
         raise Conflict(vm_obstacle(vm), field="vm")
+
+
+def _check_ports(need: Need, vm: Vm, host: Host) -> None:
+    if vm.cold_plug or vm.ports is None or need.count <= vm.ports:
+        return
+    if not host.gpus.filter(enabled=True, present=True, cold_plug=True).exists():
+        raise Conflict(
+            f"{vm.name} has room for {vm.ports} GPU(s). "
+            f"Ask an administrator to run `manage.py prepare_vm {vm.name} --gpus {need.count}`.",
+            field="gpu_count" if vm.ports else "vm",
+        )
 
 
 def _check_need(need: Need, host: Host) -> None:

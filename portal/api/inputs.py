@@ -42,11 +42,14 @@ class ReservationInput(StrictInput):
 
 class GpuChanges(StrictInput):
     enabled = serializers.BooleanField(required=False)
+    cold_plug = serializers.BooleanField(required=False)
+    quarantine = serializers.CharField(required=False, allow_blank=True, max_length=500)
 
 
 class VmChanges(StrictInput):
     owner = serializers.CharField(required=False, allow_null=True)
     agentless = serializers.BooleanField(required=False)
+    cold_plug = serializers.BooleanField(required=False)
 
     def validate_owner(self, username: str | None) -> User | None:
         try:

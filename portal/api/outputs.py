@@ -28,6 +28,7 @@ class GpuOutput(serializers.Serializer[GpuStatus]):
     model = serializers.CharField(source="gpu.model")
     memory_bytes = serializers.IntegerField(source="gpu.memory_bytes", allow_null=True)
     enabled = serializers.BooleanField(source="gpu.enabled")
+    cold_plug = serializers.BooleanField(source="gpu.cold_plug")
     state = serializers.CharField()
     warning = serializers.CharField()
     holder = serializers.CharField(source="reservation.user.username", allow_null=True)
@@ -43,7 +44,7 @@ class VmOutput(serializers.ModelSerializer[Vm]):
 
     class Meta:
         model = Vm
-        fields = ["id", "host", "uuid", "name", "owner", "state", "agent", "agentless"]
+        fields = ["id", "host", "uuid", "name", "owner", "state", "agent", "agentless", "cold_plug", "ports"]
 
     def get_state(self, vm: Vm) -> str:
         return vm.state if vm.host.reachable else "unknown"
@@ -74,6 +75,7 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
     user = serializers.CharField(source="user.username")
     duration = serializers.SerializerMethodField()
     gpus = ReservedGpuOutput(source="attachments", many=True)
+    failures = serializers.SerializerMethodField()
     charged_seconds = serializers.SerializerMethodField()
 
     class Meta:
@@ -95,11 +97,15 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
             "start",
             "end",
             "gpus",
+            "failures",
             "charged_seconds",
         ]
 
     def get_duration(self, reservation: Reservation) -> float:
         return reservation.duration.total_seconds()
+
+    def get_failures(self, reservation: Reservation) -> list[str]:
+        return [attachment.failure for attachment in reservation.failed_attachments.all()]
 
     def get_charged_seconds(self, reservation: Reservation) -> int:
         return reservation.charged_seconds(timezone.now())

@@ -2,7 +2,6 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from django.contrib.auth.models import User
-from django.db import transaction
 from django.db.models import Model, QuerySet
 from django.utils import timezone
 from rest_framework import status
@@ -63,8 +62,7 @@ class GpuViewSet(LabViewSet[Gpu]):
     def partial_update(self, request: Request, pk: str) -> Response:
         access.require_administrator(self.user)
         gpu, changes = self.get_object(), self.read_body(inputs.GpuChanges)
-        if "enabled" in changes:
-            hardware.set_gpu_enabled(self.user, gpu, changes["enabled"], now=timezone.now())
+        hardware.change_gpu(self.user, gpu, now=timezone.now(), **changes)
         return self.retrieve(request)
 
 
@@ -77,12 +75,7 @@ class VmViewSet(LabViewSet[Vm]):
     def partial_update(self, request: Request, pk: str) -> Response:
         vm = self.get_object()
         access.require_administrator(self.user)
-        changes = self.read_body(inputs.VmChanges)
-        with transaction.atomic():
-            if "owner" in changes:
-                hardware.set_vm_owner(self.user, vm, changes["owner"], now=timezone.now())
-            if "agentless" in changes:
-                hardware.set_vm_agentless(self.user, vm, changes["agentless"], now=timezone.now())
+        hardware.change_vm(self.user, vm, now=timezone.now(), **self.read_body(inputs.VmChanges))
         return self.retrieve(request)
 
 

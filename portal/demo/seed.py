@@ -60,6 +60,6 @@ def _enrol(now: datetime) -> None:
     User.objects.create(username=cast.ADMINISTRATOR, password=password, is_staff=True)
     for member in MEMBERS:
         user = User.objects.create(username=member.username, password=password)
-        hardware.set_vm_owner(None, Vm.objects.get(name=member.vm_name), user, now=now)
+        hardware.change_vm(None, Vm.objects.get(name=member.vm_name), owner=user, now=now)
     for gpu in Gpu.objects.all():
-        hardware.set_gpu_enabled(None, gpu, True, now=now)
+        hardware.change_gpu(None, gpu, enabled=True, now=now)

@@ -27,6 +27,7 @@ def personal(lab: Lab, user_id: int) -> Fragments:
         "user_id": user_id,
         "mine": [(reservation, lab.gpus_of(reservation)) for reservation in mine],
         "recent": recent.select_related("vm")[:RECENT_RESERVATIONS],
+        "alerts": lab.alerts if user_id in lab.administrator_ids else [],
         "queues": [host for host in lab.hosts if host.queue],
     }
-    return {name: render_to_string(f"portal/live/{name}.html", context) for name in ("mine", "queue")}
+    return {name: render_to_string(f"portal/live/{name}.html", context) for name in ("alerts", "mine", "queue")}

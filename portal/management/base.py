@@ -5,7 +5,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from gpuadmin.models import Host
+from gpuadmin.models import Host, Vm
 from portal.refusals import Refusal
 
 
@@ -30,3 +30,18 @@ def host_named(name: str) -> Host:
     if name not in hosts:
         raise CommandError(f"There is no host named {name!r}. The hosts are: {', '.join(hosts) or 'none'}.")
     return hosts[name]
+
+
+def hosts_named(name: str | None) -> list[Host]:
+    return [host_named(name)] if name else list(Host.objects.all())
+
+
+def vm_named(name: str, hosts: list[Host]) -> Vm:
+    vms = [vm for vm in Vm.objects.filter(host__in=hosts).exclude(state=Vm.State.MISSING) if vm.name == name]
+    if not vms:
+        raise CommandError(
+            f"There is no VM named {name!r} on {' or '.join(host.name for host in hosts) or 'any host'}."
+        )
+    if len(vms) > 1:
+        raise CommandError(f"{name} exists on {' and '.join(vm.host.name for vm in vms)}. Choose one with --host.")
+    return vms[0]

@@ -48,6 +48,30 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 (
+                    "stuck_after",
+                    models.DurationField(
+                        default=datetime.timedelta(seconds=120),
+                        help_text="How long after that grace a GPU that has not left its VM counts as stuck.",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=5)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=1)),
+                        ],
+                    ),
+                ),
+                (
+                    "when_stuck",
+                    models.CharField(
+                        choices=[
+                            ("wait", "Wait"),
+                            ("shut_down", "Shut the VM down"),
+                            ("destroy", "Cut the VM's power"),
+                        ],
+                        default="wait",
+                        help_text="The other two end all work in the VM. Neither is done while it has another reservation's GPU.",
+                        max_length=16,
+                    ),
+                ),
+                (
                     "stopped_vm_grace",
                     models.DurationField(
                         default=datetime.timedelta(seconds=300),
@@ -118,6 +142,10 @@ class Migration(migrations.Migration):
                     models.ManyToManyField(blank=True, related_name="reservations", to="gpuadmin.attachment"),
                 ),
                 (
+                    "failed_attachments",
+                    models.ManyToManyField(blank=True, related_name="failed_reservations", to="gpuadmin.attachment"),
+                ),
+                (
                     "user",
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT,
@@ -169,6 +197,33 @@ class Migration(migrations.Migration):
             ],
             options={
                 "ordering": ["-pk"],
+            },
+        ),
+        migrations.CreateModel(
+            name="Alert",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=64)),
+                ("message", models.TextField()),
+                ("raised_at", models.DateTimeField()),
+                ("cleared_at", models.DateTimeField(blank=True, null=True)),
+                ("mailed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="alerts", to="gpuadmin.host"
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["-pk"],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("cleared_at", None)),
+                        fields=("host", "key"),
+                        name="one_open_alert_per_cause",
+                    )
+                ],
             },
         ),
         migrations.AddConstraint(

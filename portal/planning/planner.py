@@ -38,17 +38,19 @@ class Plan:
 
 
 class Opening(NamedTuple):
-    """When a card can next be had. Sorts soonest first, and a free card before one that is overdue."""
+    """When a card can next be had. Sorts soonest first, then free before overdue, then hot before cold."""
 
     at: datetime
     taken: bool
+    cold: bool
     card: int
 
 
 def plan(now: datetime, cards: Sequence[Card], requests: Iterable[Request]) -> Plan:
     """`requests` come oldest first."""
     openings = {
-        card.id: Opening(max(now, card.busy_until or now), card.busy_until is not None, card.id) for card in cards
+        card.id: Opening(max(now, card.busy_until or now), card.busy_until is not None, card.cold, card.id)
+        for card in cards
     }
     waiters_for: dict[str, int] = dict.fromkeys((card.model for card in cards), 0)
     model_of = {card.id: card.model for card in cards}
@@ -68,7 +70,7 @@ def plan(now: datetime, cards: Sequence[Card], requests: Iterable[Request]) -> P
         else:
             result.starts[request.id] = [opening.card for opening in claim]
         for opening in claim:
-            openings[opening.card] = Opening(start + request.duration, True, opening.card)
+            openings[opening.card] = opening._replace(at=start + request.duration, taken=True)
     # These block no one, so they are shown last. Each regains its place as soon as it can run.
     for request_id, reason in unable.items():
         result.forecasts[request_id] = Forecast(len(result.forecasts) + 1, None, reason)

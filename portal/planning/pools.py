@@ -17,6 +17,8 @@ class Card:
     memory_bytes: int | None = None
     # None if the card is free. Otherwise when it should be, which may be overdue.
     busy_until: datetime | None = None
+    # Taking it restarts the VM.
+    cold: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,12 @@ class Need:
     count: int = 1
     model: str = ""
     min_memory_gb: float | None = None
+    # The ids of cards that it must not be given.
+    avoid: frozenset[int] = frozenset()
 
     def accepts(self, card: Card) -> bool:
+        if card.id in self.avoid:
+            return False
         # Whole words, so that "A10" does not ask for an A100.
         if not _words(self.model) <= _words(card.model):
             return False

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpuadmin.availability import vm_obstacle
+from gpuadmin.attachments import set_remedy
+from gpuadmin.availability import in_service, vm_obstacle
 from gpuadmin.locking import announce_change, locked
 from gpuadmin.models import Attachment, Host, Vm
 from portal import timeline
-from portal.actions import lifecycle
+from portal.actions import faults, lifecycle
 from portal.durations import describe_duration
 from portal.models import Policy, Reservation, State
+from portal.scheduler.alerts import update_alerts
+from portal.scheduler.starts import start_what_can
 
 
 @dataclass(frozen=True)
@@ -25,18 +28,27 @@ def run_pass(host_id: int, now: datetime) -> Passed:
     with locked(host_id) as host:
         policy = Policy.current()
         reservations = list(Reservation.objects.open().filter(vm__host=host).with_details().order_by("pk"))
-        states_before = [reservation.state for reservation in reservations]
+        held = list(Attachment.objects.open().filter(gpu__host=host).select_related("gpu", "vm"))
+        stuck = [attachment for attachment in held if attachment.state == Attachment.State.STUCK]
+        changed = False
         for reservation in reservations:
-            _advance(reservation, host, policy, now)
-        queued = [reservation for reservation in reservations if reservation.state == State.QUEUED]
-        forecasts_changed = bool(queued) and _start_what_can(host, queued, now)
-        if forecasts_changed or states_before != [reservation.state for reservation in reservations]:
+            state_before = reservation.state
+            _advance(reservation, host, policy, stuck, now)
+            changed |= reservation.state != state_before
+        on_offer = list(filter(timeline.is_on_offer, held))
+        changed |= start_what_can(host, reservations, on_offer, now)
+        for attachment in stuck:
+            changed |= set_remedy(attachment, policy.when_stuck)
+        if update_alerts(host, held, now) or changed:
             announce_change(host)
+    if on_offer:
+        # A card that passed on within its VM has left its last reservation, which can now be closed.
+        return run_pass(host_id, now)
     deadlines = (deadline for reservation in reservations for deadline in _deadlines(reservation, policy))
     return Passed(now, host.revision, min((deadline for deadline in deadlines if deadline > now), default=None))
 
 
-def _advance(reservation: Reservation, host: Host, policy: Policy, now: datetime) -> None:
+def _advance(reservation: Reservation, host: Host, policy: Policy, stuck: list[Attachment], now: datetime) -> None:
     attachments = list(reservation.attachments.all())
     if reservation.state == State.RELEASING:
         if _all_are(Attachment.State.DETACHED, attachments):
@@ -45,12 +57,13 @@ def _advance(reservation: Reservation, host: Host, policy: Policy, now: datetime
         lifecycle.end(reservation, reason, now)
     elif reservation.vm.state == Vm.State.MISSING and reservation.state != State.ACTIVE:
         lifecycle.end(reservation, vm_obstacle(reservation.vm), now, failed=True)
-    elif reservation.state == State.ATTACHING and (obstacle := _passing_obstacle(reservation, attachments)):
+    elif reservation.state == State.ATTACHING and (obstacle := _passing_obstacle(reservation, attachments, stuck)):
         lifecycle.requeue(reservation, obstacle, now)
-    elif failures := [attachment for attachment in attachments if attachment.state == Attachment.State.FAILED]:
-        lifecycle.end(reservation, failures[0].problem, now, failed=True)
+    elif failed := [attachment for attachment in attachments if attachment.state == Attachment.State.FAILED]:
+        faults.handle_failure(reservation, failed, now)
     elif reservation.state == State.ATTACHING and host.reachable and _all_are(Attachment.State.ATTACHED, attachments):
         lifecycle.activate(reservation, now)
+        faults.blame_cards_that_were_replaced(reservation, now)
 
 
 def _all_are(state: Attachment.State, attachments: list[Attachment]) -> bool:
@@ -74,24 +87,19 @@ def _reason_to_end(reservation: Reservation, host: Host, policy: Policy, now: da
     return ""
 
 
-def _passing_obstacle(reservation: Reservation, attachments: list[Attachment]) -> str:
+def _passing_obstacle(reservation: Reservation, attachments: list[Attachment], stuck: list[Attachment]) -> str:
     """What interrupts an attach through no fault of the request, so that it should wait again."""
-    for attachment in attachments:
-        gpu = attachment.gpu
-        if gpu.held_by_id != reservation.vm_id and (gpu.held_by_id is not None or not (gpu.enabled and gpu.present)):
+    vm = reservation.vm
+    for gpu in (attachment.gpu for attachment in attachments):
+        if gpu.held_by_id != vm.pk and (gpu.held_by_id is not None or not in_service(gpu)):
             return f"GPU {gpu.address} went out of service."
-    if Attachment.objects.filter(vm=reservation.vm, state=Attachment.State.STUCK).exists():
-        return f"An earlier GPU is stuck in {reservation.vm.name}."
-    return vm_obstacle(reservation.vm)
-
-
-def _start_what_can(host: Host, queued: list[Reservation], now: datetime) -> bool:
-    planned = timeline.plan_queue(host, queued, now)
-    for reservation in queued:
-        if cards := planned.starts.get(reservation.pk):
-            lifecycle.attach(reservation, host.gpus.filter(pk__in=cards), now)
-    # A start counts by itself: one that was requeued in this pass ends it in the state that it began in.
-    return timeline.store_forecasts(queued, planned, now) or bool(planned.starts)
+    if any(attachment.vm_id == vm.pk for attachment in stuck):
+        return f"An earlier GPU is stuck in {vm.name}."
+    # While we restart it, a VM is off and its agent is silent because of us.
+    we_restart_it = vm.start_owed_since is not None or (
+        vm.state == Vm.State.RUNNING and any(one.cold for one in attachments)
+    )
+    return "" if we_restart_it else vm_obstacle(vm)
 
 
 def _deadlines(reservation: Reservation, policy: Policy) -> list[datetime]:

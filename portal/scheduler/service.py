@@ -8,17 +8,20 @@ from filelock import FileLock, Timeout
 
 from gpuadmin import telemetry
 from gpuadmin.drivers.clock import Clock
+from gpuadmin.inventory import record_unreachable
 from gpuadmin.locking import changing, save_changes
 from gpuadmin.looping import Loop, in_thread
 from gpuadmin.models import Host
 from gpuadmin.worker import HostWorker
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
+from portal.scheduler.mailer import AlertMailer
 
 # The safety net, and how a change made by another process is noticed.
 CHECK_SECONDS = 1.0
 HEARTBEAT = timedelta(seconds=5)
 STOP_SECONDS = 3.0
+HUNG_AFTER_SECONDS = 45
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +30,7 @@ class Scheduler:
     def __init__(self) -> None:
         self._clock = Clock()
         self._loop = Loop("scheduler")
+        self._mail = Loop("mail")
         self._agenda = Agenda(self._clock)
         self._workers: dict[int, Loop] = {}
         # The kernel frees this when its holder dies, however it dies.
@@ -48,7 +52,7 @@ class Scheduler:
         self._loop.join(2 * STOP_SECONDS)
 
     def step(self) -> float:
-        if not self._take_charge():
+        if not self.take_charge():
             return CHECK_SECONDS
         self._staff_hosts()
         for host_id in self._agenda.run_due_passes(Host.objects.filter(pk__in=self._workers)):
@@ -57,6 +61,7 @@ class Scheduler:
         return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
 
     def close(self) -> None:
+        self._mail.stop()
         for worker in self._workers.values():
             worker.stop()
         deadline = self._clock.monotonic() + STOP_SECONDS
@@ -66,7 +71,7 @@ class Scheduler:
             SchedulerHeartbeat.objects.all().delete()
         # The lock is kept until the process ends, since a move may still be under way.
 
-    def _take_charge(self) -> bool:
+    def take_charge(self) -> bool:
         if not self._lock.is_locked:
             try:
                 self._lock.acquire(blocking=False)
@@ -75,12 +80,17 @@ class Scheduler:
                     logger.info("Another scheduler is running. This one stands by.")
                     self._standing_by = True
                 return False
+            self._mail.start(AlertMailer(self._clock))
         return True
 
     def _staff_hosts(self) -> None:
         hosts = {host.pk: host for host in Host.objects.all()}
         for host_id in self._workers.keys() - hosts.keys():
             self._workers.pop(host_id).stop()
+        for host_id, worker in self._workers.items():
+            # libvirt's calls have no timeout, and a worker inside one cannot speak for itself.
+            if worker.seconds_in_this_step > HUNG_AFTER_SECONDS and hosts[host_id].state != Host.State.UNREACHABLE:
+                record_unreachable(host_id, f"libvirt has not answered for {HUNG_AFTER_SECONDS} seconds.")
         for host_id in hosts.keys() - self._workers.keys():
             with changing(host_id) as host:
                 # Whatever was last recorded of it may be days old.

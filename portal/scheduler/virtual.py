@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from gpuadmin.drivers.clock import VirtualClock
-from gpuadmin.looping import at_once
+from gpuadmin.looping import Launch, at_once
 from gpuadmin.models import Host
 from gpuadmin.worker import HostWorker
 from portal.scheduler.agenda import Agenda
@@ -12,7 +12,8 @@ MOST_ROUNDS = 1000
 
 
 class VirtualScheduler:
-    def __init__(self, clock: VirtualClock) -> None:
+    def __init__(self, clock: VirtualClock, launch: Launch = at_once) -> None:
+        self._launch = launch
         self._clock = clock
         self._agenda = Agenda(clock)
         self._workers: dict[int, HostWorker] = {}
@@ -21,12 +22,18 @@ class VirtualScheduler:
     def step(self) -> bool:
         """One step of every worker, then the passes. Says whether there is more to do at once."""
         self._woken = False
+        self.step_workers()
+        return self.run_passes() or self._woken
+
+    def run_passes(self) -> bool:
+        return bool(self._agenda.run_due_passes(Host.objects.all()))
+
+    def step_workers(self) -> None:
         for host in Host.objects.all():
             if host.pk not in self._workers:
-                self._workers[host.pk] = HostWorker(host, self._clock, at_once, self._wake)
+                self._workers[host.pk] = HostWorker(host, self._clock, self._launch, self._wake)
             if self._workers[host.pk].step() <= 0:
                 self._woken = True
-        return bool(self._agenda.run_due_passes(Host.objects.all())) or self._woken
 
     def settle(self) -> None:
         """Runs until nothing more happens without waiting."""

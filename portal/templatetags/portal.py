@@ -16,7 +16,7 @@ TONES = {
     "primary": "active attached",
     "info": "attaching detaching releasing connecting",
     "warning": "queued external unavailable unknown",
-    "danger": "failed stuck missing unreachable",
+    "danger": "failed stuck quarantined missing unreachable",
 }
 
 

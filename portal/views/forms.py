@@ -33,7 +33,10 @@ class ReservationForm(forms.Form):
         vms = user.vms.exclude(state=Vm.State.MISSING).select_related("host")
         # A running VM comes first, and so is the one chosen.
         self.vms = sorted(vms, key=lambda vm: vm.state != Vm.State.RUNNING)
-        self.fields["vm"].widget.choices = [(vm.pk, f"{vm.name} on {vm.host.name}") for vm in self.vms]
+        self.fields["vm"].widget.choices = [
+            (vm.pk, f"{vm.name} on {vm.host.name}{' (restarts to take a GPU)' if vm.cold_plug else ''}")
+            for vm in self.vms
+        ]
 
     def clean_duration(self) -> timedelta:
         try:

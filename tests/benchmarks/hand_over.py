@@ -1,9 +1,7 @@
-"""A hand-over on the rig, as a ratio to bare libvirt calls in the same run. docs/benchmarks.md has the method."""
+"""A hand-over on the rig, as a ratio to bare libvirt calls in the same run."""
 
-import argparse
 import queue
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +12,7 @@ from tests.rig import machine
 from tests.support.portal import portal_on
 from tests.support.waiting import wait_for
 
-CARD = machine.GPUS[0]
+CARD = machine.FIRST
 PER_BLOCK = 6
 # Lets the guests finish with the last hot-plug, which would otherwise slow the next.
 REST_SECONDS = 2.5
@@ -67,10 +65,12 @@ def time_bare_libvirt(rig, arrivals):
     return timings
 
 
-def time_portal(rig, arrivals, with_agents):
+def time_portal(rig, arrivals, with_agents, prepare=None):
     with tempfile.TemporaryDirectory() as directory, portal_on(rig.uri, Path(directory)) as portal:
         if with_agents:
             portal.admin.await_agents()
+        if prepare:
+            prepare(portal)
         holder, waiter = (portal.alice, portal.vms["alice"]), (portal.bob, portal.vms["bob"])
         held = holder[0].await_state(holder[0].reserve(holder[1]), "active")
         timings = []
@@ -109,24 +109,12 @@ def summary(seconds):
     return f"{1000 * statistics.median(seconds):.0f} ms ({1000 * min(seconds):.0f}-{1000 * max(seconds):.0f})"
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--blocks", type=int, default=4, help=f"blocks of {PER_BLOCK} hand-overs; default: %(default)s")
-    blocks = parser.parse_args().blocks
-    if blocks < 1:
-        parser.error("--blocks must be at least 1")
-    if reason := machine.what_is_missing():
-        sys.exit(reason)
-    print(f"Starting the rig. Each figure is the median (and range) of {blocks * PER_BLOCK} hand-overs.", flush=True)
-    with machine.running_rig() as rig:
-        arrivals = Arrivals(rig)
-        rig.stop_agents()
-        # Thrown away: a VM's first attach pins its memory, and takes ten times as long.
-        time_bare_libvirt(rig, arrivals)
-        compare(rig, arrivals, blocks, with_agents=False)
-        rig.start_agents()
-        compare(rig, arrivals, blocks, with_agents=True)
-
-
-if __name__ == "__main__":
-    main()
+def run(rig, blocks):
+    print(f"Each figure is the median (and range) of {blocks * PER_BLOCK} hand-overs.", flush=True)
+    arrivals = Arrivals(rig)
+    rig.stop_agents()
+    # Thrown away: a VM's first attach pins its memory, and takes ten times as long.
+    time_bare_libvirt(rig, arrivals)
+    compare(rig, arrivals, blocks, with_agents=False)
+    rig.start_agents()
+    compare(rig, arrivals, blocks, with_agents=True)

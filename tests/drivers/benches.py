@@ -1,24 +1,28 @@
 """The same small host twice: simulated, and on the rig.
 
-Each has three GPUs, two running VMs, and a stopped one, `small`, with room for one card.
+Each has the same six GPUs, two running VMs, and a stopped one, `small`, with room for one card.
 """
 
 import re
 from contextlib import contextmanager
 
 from gpuadmin.drivers.interface import Power
-from gpuadmin.drivers.simulated.host import SimulatedHost
-from tests.rig.machine import HERE
+from gpuadmin.drivers.simulated.host import SimulatedGpu, SimulatedHost
+from tests.rig.machine import AUDIO, HERE, TWINS, WITH_AUDIO
 
 
 class SimulatedBench:
-    uri = "sim://contract?gpus=3&vms=3&plug_ms=0"
+    uri = "sim://contract?gpus=4&vms=3&plug_ms=0"
 
     def __init__(self, directory):
         self._host = SimulatedHost(self.uri, directory)
         with self._host.edit() as state:
             small = state.vm_named("vm3")
             small.name, small.power, small.ports = "small", Power.STOPPED, 1
+            small.has_small_windows = True
+            state.gpus[WITH_AUDIO].companions = {AUDIO: ""}
+            for twin, other in (TWINS, reversed(TWINS)):
+                state.gpus[twin] = SimulatedGpu(model="T4", iommu_group=6, companions={other: ""})
 
     def start(self, name):
         self._set_power(name, Power.RUNNING)
@@ -36,9 +40,11 @@ class SimulatedBench:
         """Simulated VMs always have one."""
 
     @contextmanager
-    def third_gpu_sharing_a_group(self):
+    def on_a_host_driver(self, address):
         with self._host.edit() as state:
-            state.gpus["0000:03:00.0"].group_is_viable = False
+            for gpu in state.gpus.values():
+                if address in gpu.companions:
+                    gpu.companions[address] = "some_driver"
         yield
 
     @contextmanager
@@ -60,7 +66,7 @@ class RigBench:
         self.uri = rig.uri
         xml = (HERE / "server/guest.xml").read_text().replace("@NAME@", "small")
         # With no port listed, libvirt adds those that the devices need, and one spare.
-        rig.connection.defineXML(re.sub(r"<controller type='pci'.*", "", xml))
+        rig.connection.defineXML(re.sub(r"<controller type='pci'.*|<qemu:override>(?s:.*)</qemu:override>", "", xml))
 
     def close(self):
         small = self._domain("small")
@@ -84,16 +90,14 @@ class RigBench:
         self._rig.start_agents()
 
     @contextmanager
-    def third_gpu_sharing_a_group(self):
-        """Puts the card's audio function on a driver of the host."""
-        audio = "/sys/bus/pci/devices/0000:03:00.1"
-        driver = "/sys/bus/pci/drivers/uio_pci_generic"
-        self._rig.control("sh", f"modprobe uio_pci_generic; echo uio_pci_generic >{audio}/driver_override")
-        self._rig.control("sh", f"echo 0000:03:00.1 >{driver}/bind")
+    def on_a_host_driver(self, address):
+        device = f"/sys/bus/pci/devices/{address}"
+        self._rig.control("sh", f"modprobe uio_pci_generic; echo uio_pci_generic >{device}/driver_override")
+        self._rig.control("sh", f"echo {address} >/sys/bus/pci/drivers_probe")
         try:
             yield
         finally:
-            self._rig.control("sh", f"echo 0000:03:00.1 >{driver}/unbind; echo >{audio}/driver_override")
+            self._rig.control("sh", f"echo {address} >{device}/driver/unbind; echo >{device}/driver_override")
 
     @contextmanager
     def outage(self):

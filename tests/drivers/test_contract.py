@@ -9,12 +9,15 @@ import pytest
 from gpuadmin.agent.link import AgentLink
 from gpuadmin.drivers import registry
 from gpuadmin.drivers.clock import Clock
-from gpuadmin.drivers.interface import ChannelClosed, DriverError, HostUnreachable, Power
+from gpuadmin.drivers.interface import ChannelClosed, DriverError, GpuFault, HostUnreachable, Power, VmFault
+from gpuadmin.drivers.libvirt.documents import with_gpus
+from gpuadmin.drivers.libvirt.editing import Editor
+from gpuadmin.drivers.libvirt.preparation import Needs, prepare
+from gpuadmin.drivers.libvirt.setup import GIB, read_setup
 from tests.drivers.benches import RigBench, SimulatedBench
-from tests.rig.machine import GPUS, take_back
+from tests.rig.machine import AUDIO, FIRST, GPUS, SECOND, TWINS, WITH_AUDIO, take_back
 from tests.support.waiting import wait_for
 
-FIRST, SECOND, THIRD = GPUS
 NO_SUCH_VM = "00000000-0000-4000-8000-000000000000"
 
 
@@ -46,7 +49,8 @@ def uuids(driver):
 def test_it_finds_each_gpu_and_no_other_device(driver):
     gpus = driver.gpus()
     assert [gpu.address for gpu in gpus] == GPUS
-    assert len({gpu.iommu_group for gpu in gpus} - {None}) == 3
+    assert len({gpu.iommu_group for gpu in gpus} - {None}) == 5
+    assert [AUDIO in gpus[2].companions, TWINS[1] in gpus[4].companions, gpus[0].companions] == [True, True, ()]
     assert all(gpu.model and re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", gpu.pci_id) for gpu in gpus)
 
 
@@ -97,15 +101,60 @@ def test_each_impossible_attach_names_its_cause(bench, driver, uuids):
         driver.attach(NO_SUCH_VM, FIRST)
     with pytest.raises(DriverError, match=r"no PCI device at 0000:7f:00\.0"):
         driver.attach(uuids["vm1"], "0000:7f:00.0")
-    with bench.third_gpu_sharing_a_group(), pytest.raises(DriverError, match="Another device in the IOMMU group"):
-        driver.attach(uuids["vm1"], THIRD)
+    with bench.on_a_host_driver(TWINS[1]), pytest.raises(GpuFault, match="Another device in the IOMMU group"):
+        driver.attach(uuids["vm1"], TWINS[0])
     assert not any(vm.devices for vm in driver.vms())
+
+
+def test_a_cards_audio_function_is_parked_and_stays_on_the_host(bench, driver, uuids):
+    with bench.on_a_host_driver(AUDIO):
+        assert driver.host_driver(AUDIO) not in ("", "vfio-pci")
+        assert list(driver.attach(uuids["vm1"], WITH_AUDIO).devices) == [WITH_AUDIO]
+        assert driver.host_driver(AUDIO) == "vfio-pci"
+        take_back(driver, uuids["vm1"], WITH_AUDIO)
+
+
+def test_two_cards_of_one_group_cannot_go_to_different_vms(driver, uuids):
+    driver.attach(uuids["vm1"], TWINS[0])
+    with pytest.raises(DriverError, match="in use by vm1"):
+        driver.attach(uuids["vm2"], TWINS[1])
+
+
+def test_a_vm_started_with_a_gpu_has_it_for_that_run_only(driver, uuids):
+    small = uuids["small"]
+    saved = driver.definition(small, with_secrets=True).saved
+    started = driver.start(small, [FIRST, SECOND])
+    assert (started.power, set(started.devices), started.ours) == (Power.RUNNING, {FIRST, SECOND}, {FIRST, SECOND})
+    assert driver.start(small, []).devices == started.devices
+    assert driver.saved_devices() == {}
+
+    assert [driver.shut_down(small, force=True).power for _ in range(2)] == [Power.STOPPED] * 2
+    assert driver.definition(small, with_secrets=True).saved == saved
+    assert driver.start(small, []).devices == {}
+
+
+def test_a_new_definition_waits_for_the_next_power_on(driver, uuids):
+    small, needs = uuids["small"], Needs(2, GIB, {SECOND})
+    driver.redefine(small, with_gpus(driver.definition(small, with_secrets=True).saved, [SECOND]))
+    assert driver.saved_devices() == {SECOND: small}
+    assert list(driver.start(small, []).devices) == [SECOND]
+
+    driver.redefine(small, prepare(driver.definition(small, with_secrets=True).saved, needs))
+    definition = driver.definition(small, with_secrets=True)
+    assert [needs.fitting_ports(read_setup(xml)) for xml in (definition.live, definition.saved)] == [0, 2]
+    assert (driver.saved_devices(), list(driver.vm(small).devices)) == ({}, [SECOND])
+    # What the host stored needs no more preparing.
+    assert prepare(definition.saved, needs) == Editor(definition.saved).xml()
+
+    driver.shut_down(small, force=True)
+    assert driver.start(small, []).devices == {}
+    assert needs.fitting_ports(read_setup(driver.definition(small, with_secrets=False).live)) == 2
 
 
 def test_a_full_vm_refuses_a_gpu_and_loses_its_own_at_power_off(bench, driver, uuids):
     bench.start("small")
-    driver.attach(uuids["small"], FIRST)
-    with pytest.raises(DriverError, match="small has no spare PCIe port"):
+    assert driver.vm(uuids["small"]).ports == driver.attach(uuids["small"], FIRST).ports == 1
+    with pytest.raises(VmFault, match="small has no spare PCIe port"):
         driver.attach(uuids["small"], SECOND)
 
     bench.power_off("small")
@@ -139,6 +188,7 @@ def test_the_agent_sees_samples_and_drains_an_attached_gpu(bench, driver, uuids)
         path = driver.attach(uuids["vm1"], FIRST).devices[FIRST]
         wait_for(lambda: link.watch([path, "00:1e.7/00.0"], timedelta(seconds=1)) or link.watching, "the card")
         assert link.watching == {path}
+        assert wait_for(lambda: [faults] if (faults := link.verify([path])) is not None else None, "a verdict") == [[]]
 
         (reading,) = wait_for(lambda: link.poll() or link.take_readings(), "a sample")
         assert reading.path == path

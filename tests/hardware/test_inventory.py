@@ -58,7 +58,7 @@ def test_a_guests_word_on_a_cards_memory_yields_to_the_next_and_to_an_administra
     lab.reserve(lab.alice)
     lab.wait(seconds=2)
     assert lab.gpu().gpu.memory_bytes == 80 * 1024**3
-    hardware.set_gpu_memory(lab.admin, lab.gpu().gpu, 5, now=lab.now)
+    hardware.change_gpu(lab.admin, lab.gpu().gpu, known_memory_bytes=5, now=lab.now)
     lab.wait(seconds=2)
     assert lab.gpu().gpu.memory_bytes == 5
 
@@ -78,7 +78,7 @@ def test_a_card_that_vanishes_is_missing_until_it_returns(lab):
 def test_a_card_that_cannot_go_to_a_vm_alone_cannot_be_enabled(lab, group, cause):
     gpu = add_card(lab, iommu_group=group)
     with pytest.raises(Conflict, match=cause):
-        hardware.set_gpu_enabled(lab.admin, gpu, True, now=lab.now)
+        hardware.change_gpu(lab.admin, gpu, enabled=True, now=lab.now)
     assert not fresh(gpu).enabled
 
 

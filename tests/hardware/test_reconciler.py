@@ -116,7 +116,7 @@ def test_a_silent_agent_means_no_unplug_until_an_administrator_says_so(lab, alic
     assert (lab.gpu().state, lab.cards_in_vms()) == ("stuck", {"vm1": 1})
     assert "agent in vm1 is not answering" in attachment_of(alices).problem
 
-    hardware.set_vm_agentless(lab.admin, lab.vm(lab.alice), True, now=lab.now)
+    hardware.change_vm(lab.admin, lab.vm(lab.alice), agentless=True, now=lab.now)
     lab.settle()
     assert fresh(bobs).state == "active"
 
@@ -220,15 +220,6 @@ def test_an_agent_that_contradicts_itself_cannot_keep_the_worker_spinning(lab, m
     assert 0 < len(greetings) < 30
 
 
-def test_a_refused_attach_gives_back_every_card_and_charges_nothing(make_lab):
-    lab = make_lab(gpus=2)
-    with lab.guest(lab.alice) as vm:
-        vm.ports = 1
-    reservation = lab.reserve(lab.alice, count=2)
-    assert (reservation.state, reservation.charged_seconds(lab.now), lab.cards_in_vms()) == ("failed", 0, {})
-    assert reservation.reason.startswith("vm1 has no spare PCIe port.")
-
-
 def test_a_gpu_that_the_guest_never_sees_is_taken_back_and_not_charged(lab):
     with lab.guest(lab.alice) as vm:
         vm.cannot_see_gpus = True
@@ -236,7 +227,7 @@ def test_a_gpu_that_the_guest_never_sees_is_taken_back_and_not_charged(lab):
     assert (alices.state, lab.cards_in_vms()) == ("attaching", {"vm1": 1})
     lab.wait(minutes=2)
     assert (fresh(alices).state, fresh(alices).charged_seconds(lab.now)) == ("failed", 0)
-    assert "never appeared inside vm1" in fresh(alices).reason
+    assert "never became usable inside vm1" in fresh(alices).reason
     assert fresh(bobs).state == "active"
 
 

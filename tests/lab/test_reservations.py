@@ -149,7 +149,7 @@ def test_a_request_for_a_deleted_vm_fails(lab):
 def test_permission_is_checked_again_after_the_request(lab):
     alices, bobs = lab.reserve(lab.alice), lab.reserve(lab.bob)
     User.objects.filter(username="bob").update(is_active=False)
-    hardware.set_vm_owner(lab.admin, lab.vm(lab.alice), None, now=lab.now)
+    hardware.change_vm(lab.admin, lab.vm(lab.alice), owner=None, now=lab.now)
     lab.settle()
     assert (fresh(alices).state, fresh(alices).reason) == ("finished", "vm1 no longer belongs to alice.")
     assert (fresh(bobs).state, lab.cards_in_vms()) == ("cancelled", {})
@@ -157,7 +157,7 @@ def test_permission_is_checked_again_after_the_request(lab):
 
 def test_disabling_a_gpu_lets_its_holder_finish_and_then_keeps_it_out(lab):
     alices, bobs = lab.reserve(lab.alice), lab.reserve(lab.bob)
-    hardware.set_gpu_enabled(lab.admin, lab.gpu().gpu, False, now=lab.now)
+    hardware.change_gpu(lab.admin, lab.gpu().gpu, enabled=False, now=lab.now)
     lab.wait(hours=2)
     assert (fresh(alices).charged_seconds(lab.now), fresh(bobs).state, lab.cards_in_vms()) == (3600, "queued", {})
 

@@ -8,7 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pynvml
@@ -20,7 +20,11 @@ HERE = Path(__file__).parent
 GPU_SERVER = HERE / "server/gpu-server"
 PROGRAMS = ["qemu-system-x86_64", "libvirtd", "virsh", "qemu-ga", "busybox", "socat", "cpio", "depmod", "xz", "cc"]
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-GPUS = ["0000:01:00.0", "0000:02:00.0", "0000:03:00.0"]
+FIRST, SECOND, WITH_AUDIO, LARGE = (f"0000:0{bus}:00.0" for bus in (1, 2, 3, 4))
+AUDIO = "0000:03:00.1"
+# Behind one bridge, and so in one IOMMU group.
+TWINS = ["0000:06:01.0", "0000:06:02.0"]
+GPUS = [FIRST, SECOND, WITH_AUDIO, LARGE, *TWINS]
 
 
 def what_is_missing():
@@ -61,17 +65,31 @@ class Guest:
 
     def gpus(self):
         """The stand-in cards that the guest's own kernel sees."""
-        found = self.run("grep -lx 0x1111 /sys/bus/pci/devices/*/device || true")
+        found = self.run("grep -lxE '0x1111|0x0100|0x293e' /sys/bus/pci/devices/*/device || true")
         return [Path(path).parent.name for path in found.split()]
 
     def boot_id(self):
         return self.run("cat /proc/sys/kernel/random/boot_id")
 
-    def _ask(self, command, **arguments):
+    def start_agent(self):
+        self.run("/share/start-agent && /share/await-agent")
+
+    def await_boot(self, earlier_boot_id=None):
+        import libvirt
+
+        def has_booted():
+            with suppress(libvirt.libvirtError):
+                self._ask("guest-ping", patience=3)
+                return self.boot_id() != earlier_boot_id
+            return False
+
+        wait_for(has_booted, "the guest to boot", timeout=240, pause=1)
+
+    def _ask(self, command, patience=60, **arguments):
         import libvirt_qemu
 
         request = json.dumps({"execute": command, "arguments": arguments})
-        return json.loads(libvirt_qemu.qemuAgentCommand(self.domain, request, 60, 0))["return"]
+        return json.loads(libvirt_qemu.qemuAgentCommand(self.domain, request, patience, 0))["return"]
 
 
 class Rig:
@@ -112,6 +130,16 @@ class Rig:
             self.control("sh", "libvirtd -d </dev/null >/dev/null 2>&1")
             self.connect()
 
+    @contextmanager
+    def frozen(self, guest):
+        """Stops a VM's QEMU, so that a hot-plug begun meanwhile waits inside libvirtd."""
+        pid = f"$(cat /run/libvirt/qemu/{guest.domain.name()}.pid)"
+        self.control("sh", f"kill -STOP {pid}")
+        try:
+            yield
+        finally:
+            self.control("sh", f"kill -CONT {pid}")
+
     def start_agents(self):
         for guest in (self.vm1, self.vm2):
             guest.run("/share/start-agent")
@@ -132,6 +160,9 @@ class Rig:
         for guest in (self.vm1, self.vm2):
             if guest.domain.state()[0] == libvirt.VIR_DOMAIN_PAUSED:
                 guest.domain.resume()
+            if not guest.domain.isActive():
+                guest.domain.create()
+            guest.await_boot()
             with closing(LibvirtDriver(self.uri, on_change=lambda: None)) as driver:
                 for address in driver.vm(guest.uuid).devices:
                     take_back(driver, guest.uuid, address)

@@ -1,5 +1,9 @@
 """Bodies that only a real HTTP server can deliver."""
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 JSON = {"Content-Type": "application/json"}
 
 

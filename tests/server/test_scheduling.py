@@ -4,8 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from itertools import pairwise
 
+import pytest
+
 from tests.support.server import Server
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_simultaneous_requests_take_turns_on_the_one_gpu(live):

@@ -8,6 +8,8 @@ from django.core.management import CommandError, call_command
 from biocloud import environment
 from tests.support.server import Server
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_first_run_says_what_to_do_next_and_stops_cleanly(tmp_path):
     with Server(tmp_path) as server:

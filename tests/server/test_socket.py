@@ -5,6 +5,8 @@ from websockets.sync.client import connect
 from tests.support.server import PASSWORD
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def sign_in(server, username):
     client = server.client()

@@ -30,9 +30,9 @@ class Lab:
         self.scheduler = VirtualScheduler(clock)
         self.settle()
         for user, vm in zip((self.alice, self.bob, self.carol), self.host.vms.all(), strict=True):
-            hardware.set_vm_owner(self.admin, vm, user, now=self.now)
+            hardware.change_vm(self.admin, vm, owner=user, now=self.now)
         for gpu in self.host.gpus.all():
-            hardware.set_gpu_enabled(self.admin, gpu, True, now=self.now)
+            hardware.change_gpu(self.admin, gpu, enabled=True, now=self.now)
         self.settle()
 
     @property

@@ -5,13 +5,15 @@ from tests.support.server import Server
 
 
 @contextmanager
-def portal_on(uri, directory):
-    """A new portal with the host's first GPU enabled. Alice owns vm1, and Bob vm2."""
+def portal_on(uri, directory, gpu=None, settings=None):
+    """A new portal with one GPU, by default the host's first, enabled. Alice owns vm1, and Bob vm2."""
     with Server(directory) as server:
+        if settings:
+            server.environment["DJANGO_SETTINGS_MODULE"] = settings
         tokens = server.add_users("admin", "alice", "bob")
         server.start()
         added = server.manage("add_host", "lab", uri)
         assert added.stdout.startswith("Added lab, with"), added.stderr
         apis = {name: server.api(token) for name, token in tokens.items()}
-        yield SimpleNamespace(server=server, vms=apis["admin"].enrol(vm1="alice", vm2="bob"), **apis)
+        yield SimpleNamespace(server=server, vms=apis["admin"].enrol(gpu, vm1="alice", vm2="bob"), **apis)
         assert "Traceback" not in server.output()

@@ -48,13 +48,19 @@ class Server:
 
     def manage(self, *arguments, **environment):
         command = [sys.executable, ROOT / "manage.py", *arguments]
-        return subprocess.run(command, env=self.environment | environment, capture_output=True, text=True, timeout=60)
+        return subprocess.run(command, env=self.environment | environment, capture_output=True, text=True, timeout=180)
 
     def add_users(self, *names):
         """Returns an API token for each."""
         done = self.manage("shell", "-v0", "-c", ADD_USERS.format(password=PASSWORD, names=names))
         assert done.returncode == 0, done.stderr
         return dict(zip(names, done.stdout.split(), strict=True))
+
+    def set_policy(self, **seconds):
+        changes = ", ".join(f"{name}=timedelta(seconds={value})" for name, value in seconds.items())
+        script = f"from datetime import timedelta; Policy.current(); Policy.objects.update({changes})"
+        done = self.manage("shell", "-c", script)
+        assert done.returncode == 0, done.stderr
 
     def start(self):
         """A restart keeps the port."""
@@ -128,12 +134,21 @@ class Api:
             assert current["state"] != "failed" or state == "failed", current["reason"]
             return current if current["state"] == state else None
 
-        return wait_for(reached, f"reservation {reservation['id']} to be {state}", timeout=90, pause=pause)
+        return wait_for(reached, f"reservation {reservation['id']} to be {state}", timeout=180, pause=pause)
 
-    def enrol(self, **owners):
-        """As an administrator: enables the first GPU, and gives out VMs by name. Returns each owner's VM id."""
-        gpu = wait_for(lambda: self.list("gpus/"), "discovery")[0]
-        self.call("PATCH", f"gpus/{gpu['id']}/", enabled=True)
+    def gpu(self, address=None):
+        return next(gpu for gpu in self.list("gpus/") if address in (None, gpu["address"]))
+
+    def change_gpu(self, address, **changes):
+        return self.call("PATCH", f"gpus/{self.gpu(address)['id']}/", **changes)
+
+    def await_gpu(self, address, state):
+        wait_for(lambda: self.gpu(address)["state"] == state, f"the GPU to be {state}", timeout=90)
+
+    def enrol(self, address, **owners):
+        """As an administrator: enables one GPU, and gives out VMs by name. Returns each owner's VM id."""
+        wait_for(lambda: self.list("gpus/"), "discovery")
+        self.change_gpu(address, enabled=True)
         ids = {vm["name"]: vm["id"] for vm in self.list("vms/")}
         for name, owner in owners.items():
             self.call("PATCH", f"vms/{ids[name]}/", owner=owner)

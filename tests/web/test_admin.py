@@ -13,6 +13,7 @@ from tests.support.lab import fresh
 def test_every_page_opens_for_an_administrator_and_for_no_one_else(lab, visit, api):
     lab.reserve(lab.alice)
     api(lab.alice)
+    lab.set_reachable(False)
     administrator, member = visit(lab.admin), visit(lab.alice)
     for model in admin.site._registry:
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}"
@@ -26,7 +27,7 @@ def test_edits_go_through_the_actions_and_are_audited(lab, visit):
     client.post(f"/admin/gpuadmin/vm/{vm.pk}/change/", {"owner": lab.bob.pk, "agentless": "on"})
     client.post(f"/admin/gpuadmin/gpu/{gpu.pk}/change/", {"known_memory_bytes": 5})
     limits = {"longest_reservation": "2 00:00:00", "drain_grace": "00:00:30", "stopped_vm_grace": "00:05:00"}
-    client.post("/admin/portal/policy/1/change/", limits)
+    client.post("/admin/portal/policy/1/change/", limits | {"stuck_after": "00:02:00", "when_stuck": "wait"})
     assert (fresh(vm).owner, fresh(vm).agentless, fresh(gpu).enabled, fresh(gpu).memory_bytes) == (
         lab.bob,
         True,
@@ -35,10 +36,8 @@ def test_edits_go_through_the_actions_and_are_audited(lab, visit):
     )
     assert Policy.current().longest_reservation == timedelta(days=2)
     assert list(AuditEvent.objects.filter(actor=lab.admin).order_by("pk").values_list("action", flat=True)) == [
-        "vm.owner_set",
-        "vm.agent_ignored",
-        "gpu.disabled",
-        "gpu.memory_set",
+        *["vm.changed"] * 2,
+        *["gpu.changed"] * 2,
         "policy.changed",
     ]
 

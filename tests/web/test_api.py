@@ -44,6 +44,7 @@ def test_a_reservation_from_request_to_finish(lab, api):
         "start": "2027-03-01T09:00:00Z",
         "end": "2027-03-01T10:30:00Z",
         "charged_seconds": 300,
+        "failures": [],
         "gpus": [
             {
                 "id": gpu.pk,

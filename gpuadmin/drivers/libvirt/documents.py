@@ -1,6 +1,7 @@
 """Reads and writes libvirt's XML. Needs no connection, nor libvirt itself."""
 
 import re
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 from defusedxml.ElementTree import fromstring
@@ -8,6 +9,7 @@ from defusedxml.ElementTree import fromstring
 from gpuadmin.drivers.interface import AGENT_PORT, GpuInfo, Power, VmInfo
 
 DISPLAY_CLASSES = {0x0300, 0x0302, 0x0380}
+PORT_ALIAS = "ua-biocloud-port-"
 ADDRESS_FIELDS = ("domain", "bus", "slot", "function")
 
 
@@ -19,9 +21,11 @@ def read_gpu(node_device_xml: str) -> GpuInfo | None:
         return None
     pci_id = ":".join(f"{_hex_id(pci.find(part)):04x}" for part in ("vendor", "product"))
     group = pci.find("iommuGroup")
+    # Decimal here, unlike every other address in libvirt's XML.
+    address = _format_address(*(int(pci.findtext(field) or "0") for field in ADDRESS_FIELDS))
     return GpuInfo(
-        # Decimal here, unlike every other address in libvirt's XML.
-        address=_format_address(*(int(pci.findtext(field) or "0") for field in ADDRESS_FIELDS)),
+        address=address,
+        companions=tuple(sorted({_address_in(member) for member in pci.iterfind("iommuGroup/address")} - {address})),
         model=_model_name(pci.findtext("vendor") or "", pci.findtext("product") or "", pci_id),
         pci_id=pci_id,
         host_driver=device.findtext("driver/name") or "",
@@ -29,29 +33,78 @@ def read_gpu(node_device_xml: str) -> GpuInfo | None:
     )
 
 
+def read_host_driver(node_device_xml: str) -> str:
+    return str(fromstring(node_device_xml).findtext("driver/name") or "")
+
+
+def same_card(one: str, other: str) -> bool:
+    """Whether two addresses are functions of one slot, as a GPU and its audio are."""
+    return one.partition(".")[0] == other.partition(".")[0]
+
+
+def listed_devices(domain_xml: str) -> list[str]:
+    return list(_held_devices(fromstring(domain_xml)))
+
+
+def empty_ports(domain: Element) -> list[Element]:
+    """The root ports that can take a card, those that `prepare_vm` made first."""
+    in_use = {_number(address, "bus") for address in domain.iterfind("devices/*/address[@type='pci']")}
+    ports = [
+        port
+        for port in domain.iterfind("devices/controller[@model='pcie-root-port']")
+        if _number(port, "index") not in in_use and port.find("target[@hotplug='off']") is None
+    ]
+    return sorted(ports, key=lambda port: not is_prepared(port))
+
+
+def is_prepared(port: Element) -> bool:
+    return alias_of(port).startswith(PORT_ALIAS)
+
+
+def alias_of(device: Element) -> str:
+    alias = device.find("alias")
+    return "" if alias is None else alias.get("name", "")
+
+
+def best_port(domain_xml: str) -> int | None:
+    """Left to itself libvirt takes the first empty port, whose address windows may be tiny."""
+    ports = empty_ports(fromstring(domain_xml))
+    return _number(ports[0], "index") if ports else None
+
+
 def read_vm(domain_xml: str, *, paused: bool) -> VmInfo:
     domain = fromstring(domain_xml)
     # Only a live domain has an id. A stopped one shows its saved XML, whose devices it does not hold.
     is_live = domain.get("id", "-1") != "-1"
     devices = _held_devices(domain) if is_live else {}
-    aliases = {alias.get("name") for alias in domain.iterfind("devices/hostdev/alias")}
+    aliases = {alias_of(hostdev) for hostdev in domain.iterfind("devices/hostdev")}
+    ours = frozenset(address for address in devices if _alias(address) in aliases)
+    has_ports = domain.find("devices/controller[@model='pcie-root']") is not None
     return VmInfo(
         uuid=domain.findtext("uuid"),
         name=domain.findtext("name"),
         power=(Power.PAUSED if paused else Power.RUNNING) if is_live else Power.STOPPED,
         devices=devices,
-        ours=frozenset(address for address in devices if _alias(address) in aliases),
+        ours=ours,
+        ports=len(empty_ports(domain)) + len(ours) if has_ports else None,
         has_agent_port=domain.find(f"devices/channel/target[@name='{AGENT_PORT}']") is not None,
     )
 
 
-def hostdev_xml(address: str) -> str:
+def hostdev_xml(address: str, port: int | None = None) -> str:
     fields = zip(ADDRESS_FIELDS, re.split("[:.]", address), strict=True)
     source = " ".join(f"{field}='0x{int(value, 16):x}'" for field, value in fields)
+    place = "" if port is None else f"<address type='pci' domain='0x0' bus='0x{port:x}' slot='0x0' function='0x0'/>"
     return (
         "<hostdev mode='subsystem' type='pci' managed='yes'>"
-        f"<source><address {source}/></source><alias name='{_alias(address)}'/></hostdev>"
+        f"<source><address {source}/></source><alias name='{_alias(address)}'/>{place}</hostdev>"
     )
+
+
+def with_gpus(domain_xml: str, addresses: Iterable[str]) -> str:
+    """libvirt finds or adds a port for each, and at boot the firmware sizes it to fit."""
+    before, end, after = domain_xml.rpartition("</devices>")
+    return before + "".join(map(hostdev_xml, addresses)) + end + after
 
 
 def node_device_name(address: str) -> str:
@@ -69,8 +122,7 @@ def _held_devices(domain: Element) -> dict[str, str]:
     for hostdev in domain.iterfind("devices/hostdev[@type='pci']"):
         source = hostdev.find("source/address")
         if source is not None:
-            address = _format_address(*(_number(source, field) for field in ADDRESS_FIELDS))
-            held[address] = _guest_path(hostdev, buses)
+            held[_address_in(source)] = _guest_path(hostdev, buses)
     return held
 
 
@@ -114,6 +166,10 @@ def _hex_id(element: Element | None) -> int:
 
 def _number(element: Element, attribute: str) -> int:
     return int(element.get(attribute, "0"), 0)
+
+
+def _address_in(element: Element) -> str:
+    return _format_address(*(_number(element, field) for field in ADDRESS_FIELDS))
 
 
 def _format_address(domain: int, bus: int, slot: int, function: int) -> str:

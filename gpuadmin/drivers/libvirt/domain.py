@@ -1,12 +1,12 @@
 """One VM: what its live XML says, and hot-plugging."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import libvirt
 
 from gpuadmin.drivers import refusals
-from gpuadmin.drivers.interface import DriverError, Power, VmBusy, VmInfo
+from gpuadmin.drivers.interface import Definition, DriverError, Power, VmBusy, VmFault, VmInfo
 from gpuadmin.drivers.libvirt import documents
 from gpuadmin.drivers.libvirt.connection import Connection
 
@@ -18,21 +18,62 @@ class Domain:
     def __init__(self, connection: Connection, handle: libvirt.virDomain) -> None:
         self._connection = connection
         self.handle = handle
+        self._last_xml = ""
 
     def info(self) -> VmInfo:
         # A suspended or crashed guest holds its devices and cannot answer, just as a paused one.
         paused = self.handle.state()[0] not in (libvirt.VIR_DOMAIN_RUNNING, libvirt.VIR_DOMAIN_BLOCKED)
-        return documents.read_vm(self.handle.XMLDesc(), paused=paused)
+        self._last_xml = self.handle.XMLDesc()
+        return documents.read_vm(self._last_xml, paused=paused)
+
+    def saved_xml(self, flags: int = 0) -> str | None:
+        return self.handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | flags) if self.handle.isPersistent() else None
+
+    def definition(self, with_secrets: bool) -> Definition:
+        flags = libvirt.VIR_DOMAIN_XML_SECURE if with_secrets else 0
+        return Definition(self.saved_xml(flags), self.handle.XMLDesc() if self.handle.isActive() else None)
+
+    def shut_down(self, force: bool) -> VmInfo:
+        if not self.handle.isPersistent():
+            raise refusals.transient(self.handle.name())
+        try:
+            (self.handle.destroy if force else self.handle.shutdown)()
+        except libvirt.libvirtError:
+            if self.handle.isActive():
+                raise
+        return self.info()
+
+    def start(self, addresses: Collection[str]) -> VmInfo:
+        if self.handle.isActive():
+            return self.info()
+        try:
+            if addresses:
+                # For a VM that is already defined, this XML lasts one run and leaves the saved one alone.
+                xml = self.handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE)
+                self._connection.handle.createXML(documents.with_gpus(xml, addresses))
+            else:
+                self.handle.create()
+        except libvirt.libvirtError as error:
+            vm = self.info()
+            if vm.power is Power.STOPPED:
+                raise _explain_refusal(str(error), vm, ", ".join(addresses)) from error
+        return self.info()
 
     def attach(self, address: str) -> VmInfo:
+        # The XML that we last read saves a round trip. If it is out of date, libvirt refuses the port.
+        port = documents.best_port(self._last_xml or self.handle.XMLDesc())
         try:
-            self._plug(self.handle.attachDeviceFlags, address)
+            self._plug(self.handle.attachDeviceFlags, documents.hostdev_xml(address, port))
         except libvirt.libvirtError as error:
             vm = self.info()
             if address in vm.devices:
                 return vm
+            if vm.power is Power.STOPPED:
+                raise refusals.not_running(vm.name) from error
             if error.get_error_code() == libvirt.VIR_ERR_OPERATION_TIMEOUT:
                 raise VmBusy(f"{vm.name} is busy: {error}") from error
+            if documents.best_port(self._last_xml) != port:
+                return self.attach(address)
             raise _explain_refusal(str(error), vm, address) from error
         vm = self.info()
         if address not in vm.devices:
@@ -41,7 +82,7 @@ class Domain:
 
     def detach(self, address: str) -> VmInfo:
         try:
-            self._plug(self.handle.detachDeviceFlags, address)
+            self._plug(self.handle.detachDeviceFlags, documents.hostdev_xml(address))
         except libvirt.libvirtError as error:
             vm = self.info()
             if address in vm.devices and not any(text in str(error) for text in UNPLUG_UNDER_WAY):
@@ -50,16 +91,14 @@ class Domain:
         # libvirt also reports success when the guest ignored the request. Only the live XML knows.
         return self.info()
 
-    def _plug(self, call: Callable[[str, int], int], address: str) -> None:
+    def _plug(self, call: Callable[[str, int], int], hostdev: str) -> None:
         with self._connection.muting(self.handle.UUIDString()):
             # Live only: a GPU in the saved XML would be taken back at the VM's next boot.
-            call(documents.hostdev_xml(address), libvirt.VIR_DOMAIN_AFFECT_LIVE)
+            call(hostdev, libvirt.VIR_DOMAIN_AFFECT_LIVE)
 
 
 def _explain_refusal(message: str, vm: VmInfo, address: str) -> DriverError:
     """libvirt gives most of these the same error code, so only the text tells them apart."""
-    if vm.power is Power.STOPPED:
-        return refusals.not_running(vm.name)
     if holder := re.search(r"in use by driver \w+, domain (.+)", message):
         return refusals.in_another_vm(address, holder[1])
     if "No more available PCI slots" in message:
@@ -68,4 +107,8 @@ def _explain_refusal(message: str, vm: VmInfo, address: str) -> DriverError:
         return refusals.group_not_viable(address)
     if "support passthrough of host PCI devices" in message:
         return refusals.no_iommu()
+    if "Cannot allocate memory" in message:
+        return VmFault(f"The host could not pin all of the memory of {vm.name}. See `manage.py doctor`. {message}")
+    if not address:
+        return DriverError(f"libvirt refused to start {vm.name}: {message}")
     return DriverError(f"libvirt refused to attach GPU {address} to {vm.name}: {message}")

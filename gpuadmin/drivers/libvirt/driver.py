@@ -1,12 +1,12 @@
 """The driver interface, on top of libvirt."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
 import libvirt
 
 from gpuadmin.drivers import refusals
-from gpuadmin.drivers.interface import Channel, GpuInfo, VmInfo
+from gpuadmin.drivers.interface import HARMLESS_DRIVERS, Channel, Definition, GpuInfo, VmInfo
 from gpuadmin.drivers.libvirt import documents
 from gpuadmin.drivers.libvirt.channel import StreamChannel
 from gpuadmin.drivers.libvirt.connection import Connection
@@ -49,17 +49,45 @@ class LibvirtDriver:
         return self._connection.changed_vms()
 
     def attach(self, uuid: str, address: str) -> VmInfo:
-        with self._connection.translating_errors():
-            if self._gpu(address).host_driver == "nvidia":
-                raise refusals.on_nvidia_driver(address)
-            with _unless_gone():
-                return self._domain(uuid).attach(address)
-        raise refusals.no_such_vm(uuid)
+        with self._vm(uuid) as domain:
+            self._make_passable(address)
+            return domain.attach(address)
 
     def detach(self, uuid: str, address: str) -> VmInfo:
+        with self._vm(uuid) as domain:
+            return domain.detach(address)
+
+    def saved_devices(self) -> dict[str, str]:
+        listed: dict[str, str] = {}
+        with self._connection.translating_errors():
+            for uuid, domain in list(self._domains.items()):
+                with _unless_gone():
+                    if xml := domain.saved_xml():
+                        listed.update(dict.fromkeys(documents.listed_devices(xml), uuid))
+        return listed
+
+    def shut_down(self, uuid: str, *, force: bool) -> VmInfo:
+        with self._vm(uuid) as domain:
+            return domain.shut_down(force)
+
+    def start(self, uuid: str, addresses: Collection[str]) -> VmInfo:
+        with self._vm(uuid) as domain:
+            for address in addresses:
+                self._make_passable(address)
+            return domain.start(addresses)
+
+    def definition(self, uuid: str, *, with_secrets: bool) -> Definition:
+        with self._vm(uuid) as domain:
+            return domain.definition(with_secrets)
+
+    def redefine(self, uuid: str, xml: str) -> None:
+        with self._vm(uuid):
+            self._connection.handle.defineXMLFlags(xml, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+
+    def host_driver(self, address: str) -> str:
         with self._connection.translating_errors(), _unless_gone():
-            return self._domain(uuid).detach(address)
-        raise refusals.no_such_vm(uuid)
+            return documents.read_host_driver(self._node_device(address).XMLDesc())
+        return ""
 
     def open_channel(self, uuid: str) -> Channel:
         with self._connection.translating_errors():
@@ -72,16 +100,35 @@ class LibvirtDriver:
         self._connection.close()
 
     def _domain(self, uuid: str) -> Domain:
-        return self._domains.get(uuid) or Domain(self._connection, self._connection.handle.lookupByUUIDString(uuid))
+        domains = self._domains
+        if uuid not in domains:
+            domains[uuid] = Domain(self._connection, self._connection.handle.lookupByUUIDString(uuid))
+        return domains[uuid]
 
-    def _gpu(self, address: str) -> GpuInfo:
+    @contextmanager
+    def _vm(self, uuid: str) -> Iterator[Domain]:
+        with self._connection.translating_errors():
+            with _unless_gone():
+                yield self._domain(uuid)
+                return
+            raise refusals.no_such_vm(uuid)
+
+    def _node_device(self, address: str) -> libvirt.virNodeDevice:
+        name = documents.node_device_name(address)
+        return self._node_devices.get(address) or self._connection.handle.nodeDeviceLookupByName(name)
+
+    def _make_passable(self, address: str) -> None:
+        """A card cannot be hot-plugged whole, so its other functions are parked and function 0 goes alone."""
+        gpu = None
         with _unless_gone():
-            device = self._node_devices.get(address) or self._connection.handle.nodeDeviceLookupByName(
-                documents.node_device_name(address)
-            )
-            if gpu := documents.read_gpu(device.XMLDesc()):
-                return gpu
-        raise refusals.no_such_gpu(address)
+            gpu = documents.read_gpu(self._node_device(address).XMLDesc())
+        if gpu is None:
+            raise refusals.no_such_gpu(address)
+        if gpu.host_driver == "nvidia":
+            raise refusals.on_nvidia_driver(address)
+        for companion in gpu.companions:
+            if documents.same_card(companion, address) and self.host_driver(companion) not in HARMLESS_DRIVERS:
+                self._node_device(companion).detachFlags("vfio")
 
 
 @contextmanager

@@ -21,6 +21,7 @@ class SimulatedAgent:
         self._uuid = uuid
         self._clock = clock
         self._closed = False
+        self._boot = host.read().vms[uuid].boots
         self._requests: list[dict[str, Any]] = []
         self._watching: list[str] = []
         self._interval = math.inf
@@ -48,7 +49,7 @@ class SimulatedAgent:
     def _vm(self) -> SimulatedVm:
         state = self._host.read()
         vm = state.vms.get(self._uuid)
-        if self._closed or not state.reachable or vm is None or vm.power is Power.STOPPED:
+        if self._closed or not state.reachable or vm is None or vm.power is Power.STOPPED or vm.boots != self._boot:
             raise ChannelClosed("The agent's port has closed.")
         return vm
 
@@ -58,6 +59,12 @@ class SimulatedAgent:
             self._interval = request["interval"]
             self._sample_due = -math.inf
             return {"result": {"present": self._watching}}
+        if request["verb"] == "verify":
+            cards = _visible(vm)
+            if not cards.keys() >= set(request["gpus"]):
+                return {"result": {"done": False, "faults": []}}
+            faults = [{"path": path, **fault} for path in request["gpus"] if (fault := self._fault(cards[path], vm))]
+            return {"result": {"done": True, "faults": faults}}
         if request["verb"] == "drain":
             if vm.stubborn_holder:
                 return {"result": {"holders": [{"pid": JOB_PID, "name": vm.stubborn_holder}]}}
@@ -65,13 +72,27 @@ class SimulatedAgent:
             return {"result": {"holders": []}}
         return {"error": f"Unknown verb {request['verb']!r}."}
 
+    def _fault(self, address: str, vm: SimulatedVm) -> dict[str, str]:
+        if vm.has_small_windows:
+            return {"kind": "window", "problem": "The VM's port has no room for the card's BAR 1."}
+        if vm.cuda_is_broken:
+            return {"kind": "software", "problem": "cuInit failed with error 803."}
+        if self._host.read().gpus[address].fails_in_guests:
+            return {"kind": "unclear", "problem": "cuInit failed with error 999."}
+        return {}
+
     def _events(self, vm: SimulatedVm) -> list[dict[str, Any]]:
         now = self._clock.monotonic()
         events: list[dict[str, Any]] = []
         if now >= self._hello_due:
             self._hello_due = now + HELLO_SECONDS
             events.append(
-                {"event": "hello", "agent": "simulated", "verbs": ["drain", "watch"], "watching": self._watching}
+                {
+                    "event": "hello",
+                    "agent": "simulated",
+                    "verbs": ["drain", "verify", "watch"],
+                    "watching": self._watching,
+                }
             )
         if self._watching and now >= self._sample_due:
             # A little early, or the host's own one-second beat would stretch each interval by one.

@@ -1,9 +1,24 @@
 """The driver interface, on top of a simulated host."""
 
+import time
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+
 from gpuadmin.drivers import refusals
 from gpuadmin.drivers.clock import Clock
-from gpuadmin.drivers.interface import Channel, DriverError, GpuInfo, HostUnreachable, Power, VmInfo
+from gpuadmin.drivers.interface import (
+    HARMLESS_DRIVERS,
+    Channel,
+    Definition,
+    DriverError,
+    GpuInfo,
+    HostUnreachable,
+    Power,
+    VmInfo,
+)
+from gpuadmin.drivers.libvirt import documents
 from gpuadmin.drivers.simulated.agent import SimulatedAgent
+from gpuadmin.drivers.simulated.definitions import domain_xml
 from gpuadmin.drivers.simulated.host import CATALOGUE, HostState, SimulatedHost, SimulatedVm
 
 
@@ -17,7 +32,17 @@ class SimulatedDriver:
         found = []
         for address, gpu in sorted(self._state().gpus.items()):
             pci_id, memory = CATALOGUE[gpu.model]
-            found.append(GpuInfo(address, f"NVIDIA {gpu.model}", pci_id, gpu.host_driver, gpu.iommu_group, memory))
+            found.append(
+                GpuInfo(
+                    address,
+                    f"NVIDIA {gpu.model}",
+                    pci_id,
+                    gpu.host_driver,
+                    gpu.iommu_group,
+                    memory,
+                    tuple(gpu.companions),
+                )
+            )
         return found
 
     def vms(self) -> list[VmInfo]:
@@ -33,22 +58,62 @@ class SimulatedDriver:
         return {uuid for uuid in before.keys() | after.keys() if before.get(uuid) != after.get(uuid)}
 
     def attach(self, uuid: str, address: str) -> VmInfo:
-        self._take_plug_time()
-        with self._host.edit() as state:
+        self._clock.sleep(self._host.layout.plug_ms / 1000)
+        with self._editing() as state:
             vm = _find_vm(state, uuid)
             if address not in vm.devices:
-                _check_attachable(state, vm, address)
-                vm.devices[address] = min(set(range(vm.ports)) - set(vm.devices.values()))
-                vm.plugged_by_driver.add(address)
+                _make_passable(state, address)
+                if vm.power is Power.STOPPED:
+                    raise refusals.not_running(vm.name)
+                if len(vm.devices) >= vm.ports:
+                    raise refusals.no_spare_port(vm.name)
+                _plug(vm, address)
         return _describe(uuid, vm)
 
     def detach(self, uuid: str, address: str) -> VmInfo:
-        self._take_plug_time()
-        with self._host.edit() as state:
+        self._clock.sleep(self._host.layout.plug_ms / 1000)
+        with self._editing() as state:
             vm = _find_vm(state, uuid)
             if address in vm.devices and not vm.ignores_unplug:
                 vm.pending_unplugs.add(address)
         return _describe(uuid, vm)
+
+    def saved_devices(self) -> dict[str, str]:
+        return {address: uuid for uuid, vm in self._state().vms.items() for address in vm.saved_devices}
+
+    def shut_down(self, uuid: str, *, force: bool) -> VmInfo:
+        with self._editing() as state:
+            vm = _find_vm(state, uuid)
+            if force or (vm.power is Power.RUNNING and not vm.ignores_shutdown):
+                vm.set_power(Power.STOPPED)
+        return _describe(uuid, vm)
+
+    def start(self, uuid: str, addresses: Collection[str]) -> VmInfo:
+        with self._editing() as state:
+            vm = _find_vm(state, uuid)
+            if vm.power is Power.STOPPED:
+                for address in [*vm.saved_devices, *addresses]:
+                    _make_passable(state, address)
+                vm.set_power(Power.RUNNING)
+                for address in addresses:
+                    _plug(vm, address)
+        return _describe(uuid, vm)
+
+    def definition(self, uuid: str, *, with_secrets: bool) -> Definition:
+        vm = _find_vm(self._state(), uuid)
+        as_built = domain_xml(uuid, vm)
+        return Definition(vm.saved_xml or as_built, None if vm.power is Power.STOPPED else vm.live_xml or as_built)
+
+    def redefine(self, uuid: str, xml: str) -> None:
+        with self._editing() as state:
+            vm = _find_vm(state, uuid)
+            vm.live_xml = vm.live_xml or domain_xml(uuid, vm)
+            vm.saved_xml, vm.saved_devices = xml, documents.listed_devices(xml)
+
+    def host_driver(self, address: str) -> str:
+        gpus = self._state().gpus
+        drivers = {device: driver for gpu in gpus.values() for device, driver in gpu.companions.items()}
+        return gpus[address].host_driver if address in gpus else drivers.get(address, "")
 
     def open_channel(self, uuid: str) -> Channel:
         vm = _find_vm(self._state(), uuid)
@@ -62,18 +127,27 @@ class SimulatedDriver:
         """A file needs no goodbye."""
 
     def _state(self) -> HostState:
-        state = self._host.read()
+        while (state := self._host.read()).hangs:
+            time.sleep(0.1)
         if not state.reachable:
             raise HostUnreachable("The simulated host is switched off.")
         return state
 
-    def _take_plug_time(self) -> None:
-        self._clock.sleep(self._host.layout.plug_ms / 1000)
+    def _editing(self) -> AbstractContextManager[HostState]:
         self._state()
+        return self._host.edit()
 
 
 def _describe(uuid: str, vm: SimulatedVm) -> VmInfo:
-    return VmInfo(uuid, vm.name, vm.power, vm.guest_paths(), vm.has_agent_port, frozenset(vm.plugged_by_driver))
+    return VmInfo(
+        uuid,
+        vm.name,
+        vm.power,
+        vm.guest_paths(),
+        vm.has_agent_port,
+        frozenset(vm.plugged_by_driver),
+        vm.ports - len(vm.devices.keys() - vm.plugged_by_driver),
+    )
 
 
 def _find_vm(state: HostState, uuid: str) -> SimulatedVm:
@@ -82,20 +156,24 @@ def _find_vm(state: HostState, uuid: str) -> SimulatedVm:
     return state.vms[uuid]
 
 
-def _check_attachable(state: HostState, vm: SimulatedVm, address: str) -> None:
+def _make_passable(state: HostState, address: str) -> None:
     gpu = state.gpus.get(address)
     if gpu is None:
         raise refusals.no_such_gpu(address)
     if gpu.host_driver == "nvidia":
         raise refusals.on_nvidia_driver(address)
-    if vm.power is Power.STOPPED:
-        raise refusals.not_running(vm.name)
     if gpu.iommu_group is None:
         raise refusals.no_iommu()
     for other in state.vms.values():
-        if address in other.devices:
+        if other.devices.keys() & {address, *gpu.companions}:
             raise refusals.in_another_vm(address, other.name)
-    if len(vm.devices) >= vm.ports:
-        raise refusals.no_spare_port(vm.name)
-    if not gpu.group_is_viable:
-        raise refusals.group_not_viable(address)
+    for companion, driver in gpu.companions.items():
+        if driver not in HARMLESS_DRIVERS:
+            if not documents.same_card(companion, address):
+                raise refusals.group_not_viable(address)
+            gpu.companions[companion] = "vfio-pci"
+
+
+def _plug(vm: SimulatedVm, address: str) -> None:
+    vm.devices[address] = next(port for port in range(len(vm.devices) + 1) if port not in vm.devices.values())
+    vm.plugged_by_driver.add(address)

@@ -11,6 +11,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from gpuadmin.drivers.interface import Power
+from gpuadmin.drivers.libvirt.setup import read_setup
 
 GIB = 1024**3
 # Model -> its PCI id and memory.
@@ -37,7 +38,9 @@ class SimulatedGpu(BaseModel):
     model: str
     host_driver: str = "vfio-pci"
     iommu_group: int | None
-    group_is_viable: bool = True
+    # The other devices of its IOMMU group: address -> host driver.
+    companions: dict[str, str] = {}
+    fails_in_guests: bool = False
 
 
 class SimulatedVm(BaseModel):
@@ -53,16 +56,35 @@ class SimulatedVm(BaseModel):
     has_agent_port: bool = True
     agent_is_silent: bool = False
     ignores_unplug: bool = False
+    ignores_shutdown: bool = False
     cannot_see_gpus: bool = False
+    has_small_windows: bool = False
+    cuda_is_broken: bool = False
+    # GPUs that its saved XML lists, and that it takes at every boot.
+    saved_devices: list[str] = []
+    # Set by `redefine`. At the next boot it decides the fields above, and becomes `live_xml`.
+    saved_xml: str = ""
+    live_xml: str = ""
+    boots: int = 1
     # The name of a process that holds the VM's GPUs open and survives the drain.
     stubborn_holder: str = ""
     workload: str = ""
 
     def set_power(self, power: Power) -> None:
+        if self.power is Power.STOPPED and power is not Power.STOPPED:
+            self._boot()
         self.power = power
         if power is Power.STOPPED:
             self.devices.clear()
             self.pending_unplugs.clear()
+
+    def _boot(self) -> None:
+        self.boots += 1
+        self.devices = {address: port for port, address in enumerate(self.saved_devices)}
+        if self.saved_xml:
+            setup = read_setup(self.saved_xml)
+            self.live_xml, self.has_agent_port, self.ports = self.saved_xml, setup.has_agent_port, len(setup.ports)
+            self.has_small_windows = not any(port.window_bytes for port in setup.ports)
 
     def answer_unplugs(self) -> None:
         if self.power is Power.RUNNING and not self.stubborn_holder:
@@ -75,6 +97,8 @@ class SimulatedVm(BaseModel):
 
 class HostState(BaseModel):
     reachable: bool = True
+    # Every call to the host waits for as long as this is set.
+    hangs: bool = False
     gpus: dict[str, SimulatedGpu]
     vms: dict[str, SimulatedVm]
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from gpuadmin.availability import lacks_ports
 from gpuadmin.models import Host
 from portal.actions import hardware
 from portal.management.base import LabCommand
@@ -24,6 +25,8 @@ class Command(LabCommand):
         _await_first_contact(host)
         if host.state == Host.State.REACHABLE:
             self.stdout.write(f"Added {name}, with {host.gpus.count()} GPU(s) and {host.vms.count()} VM(s).")
+            for warning in filter(None, map(lacks_ports, host.vms.all())):
+                self.stdout.write(warning)
         elif host.state == Host.State.CONNECTING:
             self.stdout.write(f"Added {name}. Its GPUs and VMs appear once the server has reached it.")
         else:
@@ -31,6 +34,7 @@ class Command(LabCommand):
             self.stderr.write(f"The server keeps trying. If the URI is wrong, run `manage.py set_host_uri {name} URI`.")
             return
         self.stdout.write("Next, at /admin/: enable the GPUs to share, and give each VM its owner.")
+        self.stdout.write("Then run `manage.py doctor`.")
 
 
 def _await_first_contact(host: Host) -> None:

@@ -1,0 +1,76 @@
+"""Writes down one look at a host, and gathers the moves that follow from it. Runs under the host's lock."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from gpuadmin import inventory, telemetry
+from gpuadmin.agent.switchboard import Switchboard
+from gpuadmin.dispatcher import Dispatcher
+from gpuadmin.locking import announce_change, save_changes
+from gpuadmin.models import Attachment, Host, Vm
+from gpuadmin.moves import Move
+from gpuadmin.reconciler.choice import possible_moves
+from gpuadmin.reconciler.observation import observe
+from gpuadmin.reconciler.situation import Situation
+from gpuadmin.reconciler.verdicts import note_outcome
+from gpuadmin.survey import Survey
+
+
+def reconcile(
+    host: Host, survey: Survey, agents: Switchboard, dispatcher: Dispatcher, now: datetime
+) -> dict[str, Move]:
+    """Returns, by VM, the moves to begin once the transaction has been committed."""
+    changed = save_changes(host, state=Host.State.REACHABLE, problem="")
+    changed |= inventory.record_gpus(host, survey.gpus)
+    changed |= inventory.record_vms(host, survey.vms, survey.saved_devices)
+    tracked = Attachment.objects.open().filter(gpu__host=host).select_related("gpu")
+    settled_vms = {uuid: vm for uuid, vm in survey.vms.items() if uuid not in dispatcher.busy}
+    if inventory.recall_strays(host, settled_vms, tracked, now):
+        changed, tracked = True, tracked.all()
+    attachments = defaultdict(list)
+    for attachment in tracked:
+        attachments[attachment.vm_id].append(attachment)
+
+    to_begin = {}
+    vms = {str(vm.uuid): vm for vm in host.vms.all()}
+    agents.ignored = {uuid for uuid, vm in vms.items() if vm.agentless}
+    for uuid, vm in vms.items():
+        changed |= _record_agent(vm, agents)
+        situation = _situation(vm, attachments[vm.pk], survey, agents)
+        _record_readings(situation, now)
+        if uuid in dispatcher.busy:
+            continue
+        if uuid in dispatcher.unrecorded:
+            changed |= note_outcome(situation, *dispatcher.unrecorded[uuid], now)
+        changed |= observe(situation, now)
+        if move := dispatcher.choose(uuid, possible_moves(situation)):
+            to_begin[uuid] = move
+    if changed:
+        announce_change(host)
+    return to_begin
+
+
+def _record_agent(vm: Vm, agents: Switchboard) -> bool:
+    link = agents.link(str(vm.uuid))
+    if link is not None and link.answering:
+        return save_changes(vm, agent=Vm.Agent.CONNECTED)
+    if vm.agent == Vm.Agent.CONNECTED and (link is None or link.silent):
+        return save_changes(vm, agent=Vm.Agent.SILENT)
+    return False
+
+
+def _situation(vm: Vm, attachments: list[Attachment], survey: Survey, agents: Switchboard) -> Situation:
+    info = survey.vms.get(str(vm.uuid))
+    link = agents.link(str(vm.uuid))
+    answering = link is not None and link.answering and not vm.agentless
+    return Situation(vm, attachments, info.devices if info else {}, link if answering else None)
+
+
+def _record_readings(situation: Situation, now: datetime) -> None:
+    """Keeps only readings about cards that we gave to this VM, whatever else it claims."""
+    if situation.agent is None:
+        return
+    readings = {reading.path: reading for reading in situation.agent.take_readings()}
+    for attachment in filter(situation.holds, situation.attachments):
+        if reading := readings.get(situation.path(attachment)):
+            telemetry.record(attachment, reading, now)

@@ -1,0 +1,65 @@
+"""Carries out the errands that commands have stored for one host."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import asdict
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from gpuadmin.drivers.interface import Driver, DriverError
+from gpuadmin.locking import save_changes
+from gpuadmin.looping import Launch
+from gpuadmin.models import Errand, Host
+
+
+def examine(driver: Driver) -> dict[str, Any]:
+    """All that the doctor needs beyond the database."""
+    devices = [address for gpu in driver.gpus() for address in (gpu.address, *gpu.companions)]
+    return {
+        "definitions": {vm.uuid: asdict(driver.definition(vm.uuid, with_secrets=False)) for vm in driver.vms()},
+        "host_drivers": {address: driver.host_driver(address) for address in devices},
+    }
+
+
+def read_saved_xml(driver: Driver, uuid: str) -> str | None:
+    """With its secrets, such as a VNC password, or writing it back would erase them."""
+    return driver.definition(uuid, with_secrets=True).saved
+
+
+def redefine(driver: Driver, uuid: str, expected: str, xml: str) -> None:
+    if read_saved_xml(driver, uuid) != expected:
+        raise DriverError("The VM's XML has changed since it was read, and was left as it is. Run this again.")
+    driver.redefine(uuid, xml)
+
+
+KINDS: dict[str, Callable[..., Any]] = {work.__name__: work for work in (examine, read_saved_xml, redefine)}
+
+
+class ErrandRunner:
+    def __init__(self, launch: Launch, wake: Callable[[], None]) -> None:
+        self._launch = launch
+        self._wake = wake
+        self._under_way: dict[int, Future[Any]] = {}
+
+    @property
+    def has_results(self) -> bool:
+        return any(future.done() for future in self._under_way.values())
+
+    def settle(self, host: Host, now: datetime) -> list[Errand]:
+        """Under the host's lock: stores results, and returns the errands to begin after the commit."""
+        finished = {pk: self._under_way.pop(pk) for pk, future in list(self._under_way.items()) if future.done()}
+        waiting = []
+        for errand in host.errands.all():
+            if now >= errand.expires_at:
+                errand.delete()
+            elif future := finished.get(errand.pk):
+                error = future.exception()
+                save_changes(errand, done=True, result=None if error else future.result(), problem=str(error or ""))
+            elif not errand.done and errand.pk not in self._under_way:
+                waiting.append(errand)
+        return waiting
+
+    def begin(self, errand: Errand, driver: Driver) -> None:
+        self._under_way[errand.pk] = self._launch(partial(KINDS[errand.kind], driver, **errand.arguments))
+        self._under_way[errand.pk].add_done_callback(lambda _: self._wake())

@@ -1,0 +1,61 @@
+"""What can keep a VM from taking a GPU, or from giving it back."""
+
+from collections.abc import Iterator
+
+from gpuadmin.drivers.interface import Definition
+from gpuadmin.drivers.libvirt.preparation import Needs
+from gpuadmin.drivers.libvirt.setup import GIB, KIB, Setup, read_setup
+from gpuadmin.models import Vm
+from gpuadmin.readiness.findings import Finding, size
+
+# libvirt's own allowance for VFIO, on top of the guest's memory.
+LOCKED_OVERHEAD = GIB
+
+
+def check_vm(vm: Vm, definition: Definition, needs: Needs) -> Iterator[Finding]:
+    setup = read_setup(definition.live or definition.saved or "<domain/>")
+    saved_lacks = None if definition.saved is None else set(_lacks(vm, read_setup(definition.saved), needs))
+    for lack in _lacks(vm, setup, needs):
+        if saved_lacks is None:
+            yield Finding(lack, f"It has no saved XML. Run `virsh define` for it, then `manage.py prepare_vm {vm}`.")
+        elif saved_lacks:
+            yield Finding(lack, f"Run `manage.py prepare_vm {vm}`.")
+        else:
+            yield Finding(lack, "It has been prepared. Power it off and on; a reboot is not enough.")
+    if setup.hard_limit_bytes is not None and setup.hard_limit_bytes < (least := setup.memory_bytes + LOCKED_OVERHEAD):
+        yield Finding(
+            f"A GPU pins all of its {size(setup.memory_bytes)}, and its hard_limit leaves too little to lock that.",
+            f"Run `virsh memtune {vm} --hard-limit {least // KIB} --config`, then power it off and on.",
+        )
+    if setup.has_native_hot_plug:
+        yield Finding(
+            f"On the machine type {setup.machine}, each unplug takes about 6 seconds.",
+            f"With `virsh edit {vm}`, change it to pc-q35-6.1 or later.",
+            blocks=False,
+        )
+    if setup.has_agent_port and vm.state == Vm.State.RUNNING:
+        yield from _check_agent(vm)
+
+
+def _lacks(vm: Vm, setup: Setup, needs: Needs) -> Iterator[str]:
+    if not setup.has_agent_port and not vm.agentless:
+        yield "It has no channel for the agent."
+    # At boot, libvirt adds a port and the firmware sizes it to the card that it finds there.
+    if setup.has_root_ports and not vm.cold_plug:
+        if not setup.ports:
+            yield "It has no spare PCIe port."
+        elif not needs.fitting_ports(setup):
+            yield f"None of its spare ports has the {size(needs.window_bytes)} window that this host's GPUs need."
+    if shortfalls := needs.shortfalls(setup):
+        yield f"Its address space has no room set aside for this host's GPUs: {', '.join(shortfalls)}."
+
+
+def _check_agent(vm: Vm) -> Iterator[Finding]:
+    if vm.agentless:
+        fix = f"Once its agent works, clear Agentless at /admin/gpuadmin/vm/{vm.pk}/change/."
+        yield Finding("Its agent is ignored, so its GPUs are unplugged with no drain.", fix, blocks=False)
+    elif vm.agent == Vm.Agent.NONE:
+        problem = "No agent has greeted from it, so its GPUs are unplugged with no drain, which hangs NVIDIA's driver."
+        yield Finding(problem, "In the VM, run `sudo guest/install`.", blocks=False)
+    elif vm.agent == Vm.Agent.SILENT:
+        yield Finding("Its agent is not answering.", "In the VM, run `sudo systemctl restart gpumanager`.")

@@ -1,0 +1,76 @@
+"""Brings each attachment's state in line with what the host shows."""
+
+from datetime import datetime, timedelta
+
+from gpuadmin.locking import save_changes
+from gpuadmin.models import Attachment, Vm
+from gpuadmin.reconciler.situation import Situation, State, enter, fail
+
+BOOTED_WITHIN = timedelta(minutes=10)
+# A shutdown request cannot be taken back. For this long, a VM that stops is taken to be obeying ours.
+OBEYS_WITHIN = timedelta(minutes=10)
+
+
+def observe(situation: Situation, now: datetime) -> bool:
+    """Says whether anything changed."""
+    changed = False
+    for attachment in situation.attachments:
+        if attachment.released_at is None and attachment.trial_until is not None and now >= attachment.trial_until:
+            changed |= save_changes(attachment, released_at=now)
+        if attachment.released_at is None:
+            changed |= _observe_wanted(attachment, situation, now)
+        else:
+            changed |= _observe_released(attachment, situation, now)
+    return _keep_track_of_restart(situation, now) or changed
+
+
+def _observe_wanted(attachment: Attachment, situation: Situation, now: datetime) -> bool:
+    vm = situation.vm
+    save_changes(attachment, attach_began_at=attachment.attach_began_at or now)
+    if attachment.state == State.FAILED:
+        return False
+    if not situation.holds(attachment):
+        if not attachment.gpu.present:
+            return fail(
+                attachment, Attachment.Fault.GPU, f"GPU {attachment.gpu.address} is no longer in its host.", now
+            )
+        # Not yet, or no longer: a VM that powers off loses its cards, and a guest can eject one.
+        return enter(attachment, State.ATTACHING, now)
+    if attachment.state == State.ATTACHED or not vm.expects_agent:
+        return enter(attachment, State.ATTACHED, now)
+    never_woke = vm.agent == Vm.Agent.SILENT and now >= attachment.state_since + BOOTED_WITHIN
+    if attachment.state == State.VERIFYING and never_woke:
+        return fail(attachment, Attachment.Fault.VM, f"The gpumanager agent in {vm.name} did not come back.", now)
+    return enter(attachment, State.VERIFYING, now)
+
+
+def _observe_released(attachment: Attachment, situation: Situation, now: datetime) -> bool:
+    save_changes(attachment, detach_began_at=attachment.detach_began_at or now)
+    if not situation.holds(attachment):
+        save_changes(attachment, reported_processes=[])
+        return enter(attachment, State.DETACHED, now)
+    if attachment.state == State.DRAINED and attachment.keep_plugged:
+        return False
+    if attachment.state not in (State.DETACHING, State.STUCK):
+        return enter(attachment, State.DETACHING, now)
+    vm, problem = situation.vm, attachment.problem
+    if vm.state == Vm.State.PAUSED:
+        problem = f"{vm.name} is paused, and cannot give the GPU back until it resumes."
+    elif vm.expects_agent and vm.agent == Vm.Agent.SILENT and not attachment.cold:
+        problem = f"The gpumanager agent in {vm.name} is not answering, so the GPU cannot be drained."
+    deadline = attachment.state_since + attachment.drain_grace + attachment.stuck_after
+    if attachment.state == State.DETACHING and now >= deadline:
+        return enter(attachment, State.STUCK, now, problem)
+    return save_changes(attachment, problem=problem)
+
+
+def _keep_track_of_restart(situation: Situation, now: datetime) -> bool:
+    vm = situation.vm
+    if vm.state == Vm.State.RUNNING and situation.in_state(State.ATTACHING, State.DETACHING, State.STUCK, cold=True):
+        # Renewed while we go on asking, but not at every look: each write is announced.
+        is_recent = vm.start_owed_since is not None and now < vm.start_owed_since + OBEYS_WITHIN / 2
+        return not is_recent and save_changes(vm, start_owed_since=now)
+    if vm.start_owed_since is None or vm.state == Vm.State.STOPPED:
+        return False
+    has_restarted = bool(situation.in_state(State.VERIFYING, State.ATTACHED, cold=True))
+    return (has_restarted or now >= vm.start_owed_since + OBEYS_WITHIN) and save_changes(vm, start_owed_since=None)

@@ -1,0 +1,48 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpuadmin.agent.link import AgentLink
+from gpuadmin.locking import save_changes
+from gpuadmin.models import Attachment, Vm
+
+State = Attachment.State
+
+
+@dataclass(frozen=True)
+class Situation:
+    vm: Vm
+    # The VM's open attachments.
+    attachments: list[Attachment]
+    # From the live XML: host address -> guest path.
+    devices: Mapping[str, str]
+    # None unless the agent is answering.
+    agent: AgentLink | None
+
+    def holds(self, attachment: Attachment) -> bool:
+        return attachment.gpu.address in self.devices
+
+    def path(self, attachment: Attachment) -> str:
+        return self.devices[attachment.gpu.address]
+
+    def paths(self, attachments: list[Attachment]) -> dict[str, str]:
+        return {attachment.gpu.address: self.path(attachment) for attachment in attachments}
+
+    def in_state(self, *states: State, cold: bool | None = None) -> list[Attachment]:
+        return [one for one in self.attachments if one.state in states and cold in (None, one.cold)]
+
+
+def enter(attachment: Attachment, state: State, now: datetime, problem: str = "") -> bool:
+    """Says whether that was a change."""
+    if attachment.state == state:
+        return False
+    if state == State.ATTACHED:
+        save_changes(attachment, usable_at=attachment.usable_at or now)
+    return save_changes(attachment, state=state, state_since=now, problem=problem)
+
+
+def fail(attachment: Attachment, fault: Attachment.Fault, failure: str, now: datetime) -> bool:
+    if attachment.released_at is not None:
+        return False
+    save_changes(attachment, fault=fault, failure=failure)
+    return enter(attachment, State.FAILED, now, failure)

@@ -1,0 +1,66 @@
+"""What follows when a GPU fails to attach: whose fault it was, and whether to try another card.
+
+A card is quarantined only on evidence that does not rest on one guest's word against it: the host
+itself refused the card, or the same VM went on to use another, or it failed in two VMs that are
+known to work. The caller holds the host's lock.
+"""
+
+from datetime import datetime
+
+from django.db.models import Max
+
+from gpuadmin.availability import in_service
+from gpuadmin.locking import save_changes
+from gpuadmin.models import Attachment, Gpu
+from portal import timeline
+from portal.actions import audit, lifecycle
+from portal.models import Reservation, State
+from portal.planning.pools import pools
+
+Fault = Attachment.Fault
+
+# A VM in which two different cards have failed is the likelier culprit.
+MOST_UNCLEAR_FAILURES = 2
+
+
+def handle_failure(reservation: Reservation, failed: list[Attachment], now: datetime) -> None:
+    reservation.failed_attachments.add(*failed)
+    for attachment in failed:
+        if attachment.fault == Fault.GPU:
+            _quarantine(attachment.gpu, attachment.failure, now)
+        elif attachment.fault == Fault.UNCLEAR and len(vms := _sound_vms_that_it_failed_in(attachment.gpu)) > 1:
+            _quarantine(attachment.gpu, f"It failed in {' and '.join(vms)}, which both work. {attachment.failure}", now)
+    if reservation.state == State.ATTACHING and _is_worth_another_try(reservation):
+        lifecycle.requeue(reservation, failed[0].failure, now)
+    else:
+        lifecycle.end(reservation, failed[0].failure, now, failed=True)
+
+
+def blame_cards_that_were_replaced(reservation: Reservation, now: datetime) -> None:
+    """Call as it becomes active, which shows that its VM is sound."""
+    for attachment in reservation.failed_attachments.all():
+        has_worked_since = attachment.gpu.attachments.filter(usable_at__isnull=False, pk__gt=attachment.pk).exists()
+        if attachment.fault == Fault.UNCLEAR and not has_worked_since:
+            _quarantine(attachment.gpu, f"{attachment.failure} Another card worked there.", now)
+
+
+def _is_worth_another_try(reservation: Reservation) -> bool:
+    faults = [attachment.fault for attachment in reservation.failed_attachments.all()]
+    if Fault.VM in faults or faults.count(Fault.UNCLEAR) >= MOST_UNCLEAR_FAILURES:
+        return False
+    cards = [timeline.card_of(gpu) for gpu in Gpu.objects.filter(host=reservation.vm.host) if in_service(gpu)]
+    return any(len(pool) >= reservation.gpu_count for pool in pools(cards, timeline.need_of(reservation)))
+
+
+def _sound_vms_that_it_failed_in(gpu: Gpu) -> list[str]:
+    """Since it last worked."""
+    last_worked = gpu.attachments.filter(usable_at__isnull=False).aggregate(last=Max("pk"))["last"] or 0
+    failures = gpu.attachments.filter(pk__gt=last_worked, fault=Fault.UNCLEAR, vm__attachments__usable_at__isnull=False)
+    return sorted(set(failures.values_list("vm__name", flat=True)))
+
+
+def _quarantine(gpu: Gpu, reason: str, now: datetime) -> None:
+    gpu.refresh_from_db()
+    if gpu.present and not gpu.quarantine:
+        save_changes(gpu, quarantine=reason)
+        audit.record(None, "gpu.quarantined", f"{gpu} on {gpu.host}. {reason}", now)

@@ -1,0 +1,82 @@
+import statistics
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+
+from gpuadmin.models import Gpu, Host, Vm
+from portal.management import desk, trial
+from portal.management.base import LabCommand, hosts_named, vm_named
+from portal.management.checkup import check_up
+from portal.refusals import Conflict
+
+
+class Command(LabCommand):
+    help = "Checks each host, GPU and VM, and prints the fix for each finding. Fails if any is a problem."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--host", metavar="NAME", help="only this host")
+        parser.add_argument("--cycle", type=int, metavar="N", help="instead, move a card in and out of a VM N times")
+        parser.add_argument("--vm", metavar="NAME", help="the VM for --cycle; a card that hangs can take it down")
+        parser.add_argument("--gpu", metavar="ADDRESS", help="the card for --cycle; default: the first free one")
+
+    def handle(self, *, host: str | None, cycle: int | None, vm: str | None, gpu: str | None, **options: Any) -> None:
+        hosts = hosts_named(host)
+        if not hosts:
+            raise CommandError("There is no host yet. Run `manage.py add_host local qemu:///system`.")
+        if cycle is None and (vm or gpu):
+            raise CommandError("--vm and --gpu go with --cycle.")
+        if cycle is not None and cycle < 1:
+            raise CommandError("--cycle must be at least 1.")
+        if cycle is not None and vm is None:
+            raise CommandError(
+                "Name the VM with --vm. Choose one with no work in it: a card that hangs can take it down."
+            )
+        with desk.open_desk() as scheduler:
+            if cycle is None or vm is None:
+                self._check(hosts, scheduler)
+            else:
+                self._qualify(vm_named(vm, hosts), gpu, cycle, scheduler)
+
+    def _check(self, hosts: list[Host], scheduler: desk.Desk) -> None:
+        problems = 0
+        for host in hosts:
+            for subject, findings in check_up(host, scheduler):
+                self.stdout.write(f"{subject}{'' if findings else ': ok'}")
+                for finding in findings:
+                    label = self.style.ERROR("Problem:") if finding.blocks else self.style.WARNING("Advice:")
+                    self.stdout.write(f"  {label} {finding.problem}\n    Fix: {finding.fix}")
+                    problems += finding.blocks
+        if problems:
+            raise CommandError(f"Found {problems} problem(s).")
+        self.stdout.write("Found no problem.")
+
+    def _qualify(self, vm: Vm, address: str | None, count: int, scheduler: desk.Desk) -> None:
+        scheduler.reach(vm.host)
+        gpu = _choose_gpu(vm.host, address)
+        checked = "checked by its agent" if vm.expects_agent else "which has no agent to check it"
+        self.stdout.write(f"Moving {gpu} on {vm.host} in and out of {vm}, {checked}.")
+        cycles = []
+        for number in range(1, count + 1):
+            try:
+                cycles.append(trial.cycle(gpu, vm, scheduler))
+            except Conflict as refusal:
+                raise CommandError(f"Stopped in cycle {number} of {count}. {refusal}") from refusal
+            self.stdout.write(f"{number:>4}  attach {cycles[-1][0]:6.2f} s  detach {cycles[-1][1]:6.2f} s")
+        for name, seconds in zip(("Attach", "Detach"), zip(*cycles, strict=True), strict=True):
+            self.stdout.write(f"{name}: median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s")
+        self.stdout.write(f"It passed all {count} cycle(s).")
+
+
+def _choose_gpu(host: Host, address: str | None) -> Gpu:
+    gpus = list(host.gpus.filter(present=True))
+    if address is None:
+        fitting = [gpu for gpu in gpus if gpu.enabled and gpu.held_by_id is None and not gpu.quarantine]
+    else:
+        fitting = [gpu for gpu in gpus if address.lower() in (gpu.address, gpu.address.removeprefix("0000:"))]
+    if not fitting:
+        wanted = "free, enabled GPU" if address is None else f"GPU at {address!r}"
+        raise CommandError(
+            f"{host.name} has no {wanted}. Its GPUs: {', '.join(gpu.address for gpu in gpus) or 'none'}."
+        )
+    return fitting[0]

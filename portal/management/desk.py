@@ -1,0 +1,73 @@
+"""How a command gets at libvirt: it stores its wish for the scheduler, and waits for the answer."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.utils import timezone
+
+from gpuadmin.availability import host_obstacle
+from gpuadmin.models import Errand, Host
+from portal.actions import maintenance
+from portal.refusals import Conflict
+from portal.scheduler.service import Scheduler
+
+POLL_SECONDS = 0.1
+CONTACT_SECONDS = 60
+# Agents greet every 5 seconds, and at once when a host connects.
+GREETING_SECONDS = 2
+
+
+class Desk:
+    def __init__(self, pause: Callable[[float], None]) -> None:
+        self._pause = pause
+
+    def wait_until(self, condition: Callable[[], object], seconds: float) -> bool:
+        began = timezone.now()
+        while not condition():
+            if (timezone.now() - began).total_seconds() > seconds:
+                return False
+            self._pause(POLL_SECONDS)
+        return True
+
+    def reach(self, host: Host) -> None:
+        """Raises Conflict if the scheduler cannot."""
+        self.wait_until(Host.objects.filter(pk=host.pk).exclude(state=Host.State.CONNECTING).exists, CONTACT_SECONDS)
+        host.refresh_from_db()
+        if obstacle := host_obstacle(host):
+            raise Conflict(f"{obstacle} {host.problem}".strip())
+
+    def ask(self, host: Host, errand: Callable[..., object], **arguments: str) -> Any:
+        """`errand` is one of gpuadmin.errands.KINDS."""
+        self.reach(host)
+        sent = maintenance.send_errand(host.pk, errand.__name__, arguments, now=timezone.now())
+        stored = Errand.objects.filter(pk=sent.pk)
+        try:
+            self.wait_until(lambda: not stored.filter(done=False).exists(), maintenance.ERRAND_LIFE.total_seconds())
+            answered = stored.filter(done=True).first()
+        finally:
+            # It may hold a VM's secrets.
+            stored.delete()
+        if answered is None:
+            raise Conflict(f"The host {host.name} did not answer in time.")
+        if answered.problem:
+            raise Conflict(answered.problem)
+        return answered.result
+
+
+@contextmanager
+def open_desk() -> Iterator[Desk]:
+    """If no server is running, this process is the scheduler meanwhile. Otherwise its own stands by."""
+    logging.disable(logging.WARNING)
+    scheduler = Scheduler()
+    in_charge = scheduler.take_charge()
+    scheduler.start()
+    try:
+        if in_charge:
+            time.sleep(GREETING_SECONDS)
+        yield Desk(time.sleep)
+    finally:
+        scheduler.stop()
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,40 @@
+"""Moves a card into a VM and out again, by the same path as a reservation, and times it."""
+
+from typing import NamedTuple
+
+from django.utils import timezone
+
+from gpuadmin.availability import vm_obstacle
+from gpuadmin.models import Attachment, Gpu, Vm
+from portal.actions import maintenance
+from portal.management.desk import Desk
+from portal.refusals import Conflict
+
+State = Attachment.State
+PATIENCE_SECONDS = maintenance.TRIAL_LIFE.total_seconds() / 2
+BOOT_SECONDS = 300
+
+
+class Cycle(NamedTuple):
+    attach_seconds: float
+    detach_seconds: float
+
+
+def cycle(gpu: Gpu, vm: Vm, desk: Desk) -> Cycle:
+    """Raises Conflict, with the cause, unless the card both works in the VM and leaves it."""
+    if gpu.cold_plug or vm.cold_plug:
+        desk.wait_until(lambda: not vm_obstacle(Vm.objects.get(pk=vm.pk)), BOOT_SECONDS)
+    trial = maintenance.begin_trial(gpu, vm, now=timezone.now())
+    stored = Attachment.objects.filter(pk=trial.pk)
+    try:
+        desk.wait_until(stored.filter(state__in=[State.ATTACHED, State.FAILED]).exists, PATIENCE_SECONDS)
+    finally:
+        maintenance.end_trial(trial, now=timezone.now())
+    desk.wait_until(stored.filter(state__in=[State.DETACHED, State.STUCK]).exists, PATIENCE_SECONDS)
+    trial.refresh_from_db()
+    if trial.attach_began_at is None or trial.usable_at is None:
+        raise Conflict(trial.failure or f"{gpu} did not get into {vm} in time.")
+    if trial.detach_began_at is None or trial.state != State.DETACHED:
+        raise Conflict(f"{gpu} is stuck in {vm}. {trial.problem} See docs/stuck.md.")
+    attach, detach = trial.usable_at - trial.attach_began_at, trial.state_since - trial.detach_began_at
+    return Cycle(attach.total_seconds(), detach.total_seconds())

@@ -1,0 +1,49 @@
+"""Keeps one host's alerts in step with what is wrong there. Runs in the pass, under the host's lock."""
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+
+from gpuadmin.availability import gpu_obstacle, lacks_ports
+from gpuadmin.locking import save_changes
+from gpuadmin.models import Attachment, Host, Vm
+
+logger = logging.getLogger(__name__)
+
+
+def update_alerts(host: Host, held: list[Attachment], now: datetime) -> bool:
+    """Says whether any changed."""
+    if host.state == Host.State.CONNECTING:
+        return False
+    standing = {alert.key: alert for alert in host.alerts.filter(cleared_at=None)}
+    changed = False
+    for key, message in _troubles(host, held):
+        if alert := standing.pop(key, None):
+            changed |= save_changes(alert, message=message)
+        else:
+            host.alerts.create(key=key, message=message, raised_at=now)
+            logger.warning("%s: %s", host, message)
+            changed = True
+    for alert in standing.values():
+        changed |= save_changes(alert, cleared_at=now)
+    return changed
+
+
+def _troubles(host: Host, held: list[Attachment]) -> Iterator[tuple[str, str]]:
+    if not host.reachable:
+        yield "unreachable", f"The host is unreachable. {host.problem}"
+    for attachment in held:
+        if attachment.state == Attachment.State.STUCK:
+            yield f"stuck:{attachment.pk}", f"{attachment.gpu} is stuck in {attachment.vm}. {attachment.problem}"
+    ours = {attachment.gpu_id for attachment in held}
+    for gpu in host.gpus.filter(enabled=True).select_related("held_by"):
+        if not gpu.present:
+            yield f"missing:{gpu.pk}", f"{gpu} is no longer in the host."
+        elif gpu.quarantine:
+            yield f"quarantined:{gpu.pk}", f"{gpu} is quarantined. {gpu.quarantine}"
+        elif obstacle := gpu_obstacle(gpu):
+            yield f"unavailable:{gpu.pk}", obstacle
+        elif gpu.held_by is not None and gpu.pk not in ours:
+            yield f"external:{gpu.pk}", f"{gpu} was put into {gpu.held_by} by hand, and is left there."
+    for vm in host.vms.filter(ports=0, cold_plug=False).exclude(owner=None).exclude(state=Vm.State.MISSING):
+        yield f"no-port:{vm.pk}", lacks_ports(vm)

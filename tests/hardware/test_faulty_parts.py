@@ -1,0 +1,120 @@
+"""A faulty card is quarantined, and a faulty VM is not held against any card."""
+
+import pytest
+
+from portal.actions import hardware
+from portal.models import Alert
+from portal.refusals import Conflict
+from tests.support.lab import attachment_of, fresh
+
+FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
+
+
+def break_card(lab, address=FIRST, broken=True):
+    with lab.hardware.edit() as state:
+        state.gpus[address].fails_in_guests = broken
+
+
+def states(lab):
+    return [lab.gpu(index).state for index in range(lab.host.gpus.count())]
+
+
+def test_a_card_that_fails_where_another_works_is_quarantined_at_no_cost_to_the_user(make_lab):
+    lab = make_lab(gpus=2, plug_ms=1000)
+    break_card(lab)
+    reservation = lab.reserve(lab.alice)
+    assert (reservation.state, attachment_of(reservation).gpu.address) == ("active", SECOND)
+    assert (reservation.start, reservation.duration) == (lab.now, reservation.end - lab.now)
+    assert "cuInit failed with error 999" in reservation.failed_attachments.get().failure
+    assert (states(lab), lab.cards_in_vms()) == (["quarantined", "attached"], {"vm1": 1})
+    assert "is quarantined" in Alert.objects.get(cleared_at=None).message
+
+    bobs = lab.reserve(lab.bob)
+    assert bobs.state == "queued"
+    break_card(lab, broken=False)
+    hardware.change_gpu(lab.admin, lab.gpu().gpu, quarantine="", now=lab.now)
+    lab.settle()
+    assert (fresh(bobs).state, Alert.objects.filter(cleared_at=None).count()) == ("active", 0)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "tries"),
+    [
+        ("has_small_windows", "Run `manage.py prepare_vm vm1`", 1),
+        ("cuda_is_broken", "error 803", 1),
+        ("cannot_see_gpus", "never became usable", 2),
+    ],
+)
+def test_a_faulty_vm_is_rolled_back_uncharged_and_quarantines_nothing(make_lab, fault, cause, tries):
+    lab = make_lab(gpus=3)
+    with lab.guest(lab.alice) as vm:
+        setattr(vm, fault, True)
+    reservation = lab.reserve(lab.alice)
+    for _ in range(3):
+        lab.wait(minutes=2)
+    reservation = fresh(reservation)
+    assert (reservation.state, reservation.charged_seconds(lab.now), lab.cards_in_vms()) == ("failed", 0, {})
+    assert (cause in reservation.reason, reservation.failed_attachments.count()) == (True, tries)
+    assert states(lab) == ["free"] * 3
+
+
+def test_a_lone_card_is_quarantined_only_after_failing_in_two_vms_that_are_known_to_work(lab):
+    for user in (lab.alice, lab.bob):
+        lab.release(lab.reserve(user))
+    break_card(lab)
+    for user in (lab.carol, lab.alice, lab.alice):
+        assert (lab.reserve(user).state, states(lab)) == ("failed", ["free"])
+    assert (lab.reserve(lab.bob).state, states(lab)) == ("failed", ["quarantined"])
+
+
+def test_a_card_that_the_host_refuses_is_quarantined_at_once(make_lab):
+    lab = make_lab(gpus=2)
+    with lab.hardware.edit() as state:
+        state.gpus[FIRST].companions = {"0000:09:00.0": "ixgbe"}
+    assert lab.reserve(lab.alice).state == "active"
+    assert "IOMMU group" in lab.gpu().gpu.quarantine
+
+
+@pytest.mark.parametrize(("gpus", "state", "held"), [(2, "failed", {}), (3, "active", {"vm1": 2})])
+def test_several_gpus_are_rolled_back_together(make_lab, gpus, state, held):
+    lab = make_lab(gpus=gpus)
+    break_card(lab, SECOND)
+    assert (lab.reserve(lab.alice, count=2).state, lab.cards_in_vms()) == (state, held)
+
+
+def test_a_vm_without_a_spare_port_is_reported_at_enrolment_and_refused_at_once(make_lab):
+    def remove_ports(state):
+        state.vm_named("vm1").ports = 0
+
+    lab = make_lab(prepare=remove_ports)
+    assert Alert.objects.get().message == "vm1 has no spare PCIe port. Run `manage.py prepare_vm vm1`."
+    with pytest.raises(Conflict, match="prepare_vm vm1 --gpus 1"):
+        lab.ask(lab.alice)
+
+
+def test_a_vm_holds_no_more_cards_than_it_has_ports(make_lab):
+    lab = make_lab(gpus=3)
+    with lab.guest(lab.alice) as vm:
+        vm.ports = 1
+    first, second, bobs = lab.ask(lab.alice), lab.ask(lab.alice), lab.ask(lab.bob)
+    lab.settle()
+    assert [fresh(one).state for one in (first, second, bobs)] == ["active", "queued", "active"]
+    assert fresh(second).reason == "Waiting for vm1 to give back a GPU."
+    lab.release(first)
+    assert fresh(second).state == "active"
+
+
+def test_a_card_in_a_vms_saved_xml_is_reported_and_not_pulled(lab):
+    with lab.guest(lab.carol) as vm:
+        vm.saved_devices, vm.devices = [FIRST], {FIRST: 0}
+    lab.wait(minutes=1)
+    assert "saved XML" in Alert.objects.get(cleared_at=None).message
+    assert (lab.reserve(lab.alice).state, lab.cards_in_vms()) == ("queued", {"vm3": 1})
+
+
+def test_a_card_whose_audio_function_is_in_a_vm_goes_to_no_other(lab):
+    with lab.hardware.edit() as state:
+        state.gpus[FIRST].companions = {"0000:01:00.1": "vfio-pci"}
+        state.vm_named("vm3").devices["0000:01:00.1"] = 0
+    lab.wait(minutes=1)
+    assert (lab.reserve(lab.alice).state, states(lab)) == ("queued", ["external"])

@@ -1,0 +1,107 @@
+"""The invariants of docs/architecture.md, checked against the simulated hardware and not the portal's view of it."""
+
+from collections import Counter
+from contextlib import contextmanager
+
+from gpuadmin.availability import GpuState, gpu_state
+from gpuadmin.drivers.interface import Power
+from gpuadmin.models import Attachment, Gpu, Vm
+from gpuadmin.moves import Attach, Detach, Drain, ShutDown, Start
+from portal.models import OPEN_STATES, Reservation
+
+State = Attachment.State
+
+
+class Referee:
+    def __init__(self, lab, tally):
+        self._lab = lab
+        self._tally = tally
+        self._ended = {}
+        self._attachments_seen = set()
+        # Cards that entered a VM behind the portal's back, and that it may not have seen yet.
+        self._unannounced = set()
+        self._for_cold_plug = set()
+        self.stopped_for_cold_plug = set()
+
+    def note_unannounced(self, address):
+        self._unannounced.add(address)
+
+    def forget_shutdown(self, uuid):
+        self.stopped_for_cold_plug.discard(uuid)
+
+    def check(self, count=True):
+        self._tally["steps"] += count
+        held = Counter(address for vm in self._lab.hardware.read().vms.values() for address in vm.devices)
+        assert set(held.values()) <= {1}, "A GPU is in two VMs."
+        self._unannounced &= set(held)
+        attachments = {attachment.gpu_id: attachment for attachment in Attachment.objects.open()}
+        for gpu in Gpu.objects.select_related("host"):
+            attachment = attachments.get(gpu.pk)
+            state = gpu_state(gpu, attachment)
+            self._tally[f"GPU {state}"] += count
+            if state == GpuState.FREE:
+                assert gpu.host.reachable
+                assert gpu.address not in held.keys() - self._unannounced, "A GPU is free, yet in a VM."
+            if attachment is not None and attachment.pk not in self._attachments_seen:
+                self._attachments_seen.add(attachment.pk)
+                assert attachment.released_at or (gpu.enabled and not gpu.quarantine), (
+                    "A GPU out of service was given out."
+                )
+        self._check_reservations(attachments.values(), count)
+
+    def check_decision(self, move, uuid):
+        """As the worker begins a move."""
+        self._tally[type(move).__name__] += 1
+        vm = Vm.objects.get(uuid=uuid)
+        own = {attachment.gpu.address: attachment for attachment in vm.attachments.open().select_related("gpu")}
+        wanted = {address for address, attachment in own.items() if attachment.released_at is None}
+        if isinstance(move, Attach):
+            assert move.address in wanted
+        elif isinstance(move, Start):
+            assert set(move.addresses) <= wanted
+        elif isinstance(move, Drain):
+            assert set(move.gpus) <= own.keys() - wanted, "A GPU that is rightly attached, or not ours, was touched."
+            assert move.link is not None or not vm.expects_agent, "A GPU was to leave with no drain."
+        elif isinstance(move, ShutDown):
+            is_cold = any(attachment.cold for attachment in own.values())
+            is_remedy = any(one.state == State.STUCK and one.remedy != Attachment.Remedy.WAIT for one in own.values())
+            assert is_cold or is_remedy, "A VM was stopped though no one chose that."
+            assert not any(own[address].state == State.ATTACHED for address in wanted), (
+                "Another reservation's work was ended."
+            )
+            (self._for_cold_plug.add if is_cold and not is_remedy else self._for_cold_plug.discard)(uuid)
+
+    @contextmanager
+    def watching(self, move, uuid):
+        """As a move reaches the hardware."""
+        before = self._lab.hardware.read().vms.get(uuid)
+        yield
+        after = self._lab.hardware.read().vms.get(uuid)
+        if before is None:
+            return
+        if isinstance(move, Detach) and move.link is not None and (before.stubborn_holder or before.agent_is_silent):
+            assert after.pending_unplugs == before.pending_unplugs, "An unplug was requested before the drain."
+            assert after.devices == before.devices
+        if after.power is not Power.STOPPED:
+            self.forget_shutdown(uuid)
+        elif before.power is not Power.STOPPED and uuid in self._for_cold_plug:
+            self.stopped_for_cold_plug.add(uuid)
+        assert after.saved_xml == ""
+
+    def _check_reservations(self, attachments, count):
+        claimed = set()
+        for row in Reservation.objects.values("pk", "state", "start", "end", "duration", "reason", "gpu_count"):
+            if row["state"] not in OPEN_STATES:
+                self._tally[f"ended {row['state']}"] += count and row["pk"] not in self._ended
+                assert self._ended.setdefault(row["pk"], row) == row, "A finished record changed."
+            elif row["state"] in ("attaching", "active"):
+                claimed.add((row["pk"], row["gpu_count"]))
+            if row["state"] in ("queued", "attaching", "cancelled"):
+                assert row["start"] is None, "Time was charged before the GPU was usable."
+            elif row["start"] is not None:
+                assert row["start"] <= row["end"] <= row["start"] + row["duration"]
+        wanted = [attachment.pk for attachment in attachments if attachment.released_at is None]
+        links = Reservation.attachments.through.objects.filter(attachment__in=wanted)
+        owners = Counter(links.values_list("reservation", flat=True))
+        assert (set(owners.items()), owners.total()) == (claimed, len(wanted)), "A reservation has some of its GPUs."
+        assert not links.filter(reservation__state="active", attachment__usable_at=None).exists()

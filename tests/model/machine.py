@@ -1,0 +1,279 @@
+"""Drives the real actions, scheduler and reconciler over the simulator, one small step at a time.
+
+Between any two steps a user may act, any fault may strike, time may jump, or the portal may crash.
+Moves wait in a list until a step runs them, as their threads would.
+"""
+
+import shutil
+import tempfile
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection, transaction
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from gpuadmin.drivers.clock import VirtualClock
+from gpuadmin.drivers.interface import Power
+from gpuadmin.looping import fulfil
+from gpuadmin.models import Attachment, Gpu, Vm
+from gpuadmin.moves import Attach
+from portal.actions import hardware, policy, reservations
+from portal.models import Alert, Reservation
+from portal.refusals import Refusal
+from portal.scheduler.virtual import VirtualScheduler
+from tests.model.invariants import Referee
+from tests.support.lab import Lab
+
+GUEST_FAULTS = {
+    "stubborn_holder": "dorado",
+    "ignores_unplug": True,
+    "ignores_shutdown": True,
+    "agent_is_silent": True,
+    "cannot_see_gpus": True,
+    "cuda_is_broken": True,
+}
+three = st.integers(0, 2)
+micro_steps = st.lists(st.sampled_from(["worker", "pass", "move", "last move"]), min_size=1, max_size=6)
+
+# Over all runs in this process: how many steps there were, and which states they reached.
+tally = Counter()
+
+
+class LabMachine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self._transaction = transaction.atomic()
+        self._transaction.__enter__()
+        self._depth = len(connection.savepoint_ids)
+        settings.SIMULATOR_DIR = Path(tempfile.mkdtemp(prefix="biocloud-model-"))
+        self.lab = lab = Lab(VirtualClock(datetime(2027, 3, 1, tzinfo=UTC)), gpus=3, plug_ms=100)
+        self.users = [lab.alice, lab.bob, lab.carol]
+        self.uuids = [str(lab.vm(user).uuid) for user in self.users]
+        self.addresses = list(lab.hardware.read().gpus)
+        self.referee = Referee(lab, tally)
+        self.moves = []
+        # Attaches that libvirtd is still working on, though the portal that asked for them is dead.
+        self.orphans = []
+        self.has_failed = False
+        lab.scheduler = VirtualScheduler(lab.clock, self._launch)
+
+    def teardown(self):
+        try:
+            if not self.has_failed:
+                self._converge()
+        finally:
+            transaction.set_rollback(True)
+            self._transaction.__exit__(None, None, None)
+            shutil.rmtree(settings.SIMULATOR_DIR)
+
+    @invariant()
+    def invariants_hold(self):
+        self.has_failed = True
+        self.referee.check()
+        self.has_failed = False
+
+    @initialize(asked=st.lists(st.tuples(three, st.integers(1, 2)), max_size=4))
+    def people_are_already_asking(self, asked):
+        self._round()
+        for user, count in asked:
+            self.reserve(user, count, 10, [])
+
+    @rule(steps=micro_steps)
+    def work(self, steps):
+        for step in steps:
+            self._step(step)
+
+    @rule(rounds=st.integers(1, 4))
+    def work_steadily(self, rounds):
+        for _ in range(rounds):
+            self._round()
+
+    @rule(seconds=st.sampled_from([1, 6, 21, 160, 400]), rounds=three)
+    def time_passes(self, seconds, rounds):
+        self.lab.clock.sleep(seconds)
+        self.work_steadily(rounds)
+
+    @rule(user=three, count=st.integers(1, 2), minutes=st.sampled_from([1, 10]), then=micro_steps)
+    def reserve(self, user, count, minutes, then):
+        if Reservation.objects.open().count() < 6:
+            with suppress(Refusal):
+                self.lab.ask(self.users[user], minutes, count=count)
+        self.work(then)
+
+    @rule(which=st.integers(0, 5), then=micro_steps)
+    def release(self, which, then):
+        if found := list(Reservation.objects.open().order_by("pk")):
+            chosen = found[which % len(found)]
+            reservations.release(chosen.user, chosen.pk, now=self.lab.now)
+        self.work(then)
+
+    @rule(fate=st.sampled_from(["lost", "done", "lands later"]), then=micro_steps)
+    def crash(self, fate, then):
+        while self.moves:
+            if fate == "done":
+                self._step("move")
+                continue
+            _, work = self.moves.pop()
+            if fate == "lands later" and isinstance(work.args[0], Attach):
+                self.orphans.append(work)
+        self.lab.scheduler = VirtualScheduler(self.lab.clock, self._launch)
+        self.work(then)
+
+    @rule()
+    def an_orphaned_attach_lands(self):
+        self._land_orphans(self.uuids)
+
+    @rule(vm=three, fault=st.sampled_from(sorted(GUEST_FAULTS)), then=micro_steps)
+    def a_guest_fault_comes_or_goes(self, vm, fault, then):
+        with self.lab.hardware.edit() as state:
+            guest, value = state.vms[self.uuids[vm]], GUEST_FAULTS[fault]
+            setattr(guest, fault, type(value)() if getattr(guest, fault) else value)
+        self.work(then)
+
+    @rule(vm=three, power=st.sampled_from([*Power, Power.RUNNING]), then=micro_steps)
+    def power_changes(self, vm, power, then):
+        with self.lab.hardware.edit() as state:
+            state.vms[self.uuids[vm]].set_power(power)
+        self.referee.forget_shutdown(self.uuids[vm])
+        self.work(then)
+
+    @rule(vm=three, card=three, then=micro_steps)
+    def a_card_is_ejected_or_attached_by_hand(self, vm, card, then):
+        address = self.addresses[card]
+        with self.lab.hardware.edit() as state:
+            guest = state.vms[self.uuids[vm]]
+            if address in guest.devices:
+                del guest.devices[address]
+            elif guest.power is not Power.STOPPED and not any(address in one.devices for one in state.vms.values()):
+                guest.devices[address] = 5 + card
+                self.referee.note_unannounced(address)
+        self.work(then)
+
+    @rule(card=three)
+    def a_card_breaks_or_mends(self, card):
+        with self.lab.hardware.edit() as state:
+            state.gpus[self.addresses[card]].fails_in_guests ^= True
+
+    @rule(steps=micro_steps, returns=st.sampled_from([True, True, False]))
+    def the_host_vanishes(self, steps, returns):
+        for reachable in (False, returns):
+            with self.lab.hardware.edit() as state:
+                state.reachable = reachable
+            self.work(steps)
+            self.lab.clock.sleep(3)
+
+    @rule(vm=three, change=st.sampled_from(["rename", "delete"]), steps=micro_steps)
+    def a_vm_is_renamed_or_briefly_deleted(self, vm, change, steps):
+        uuid = self.uuids[vm]
+        with self.lab.hardware.edit() as state:
+            guest = state.vms.pop(uuid) if change == "delete" else state.vms[uuid]
+            guest.name = guest.name.swapcase()
+        if change == "delete":
+            self.work(steps)
+            guest.set_power(Power.STOPPED)
+            self.referee.forget_shutdown(uuid)
+            with self.lab.hardware.edit() as state:
+                state.vms[uuid] = guest
+
+    @rule(index=three, setting=st.sampled_from(["enabled", "cold GPU", "cold VM", "agentless", "remedy", "quarantine"]))
+    def an_administrator_changes_something(self, index, setting):
+        lab = self.lab
+        gpu, vm = Gpu.objects.get(address=self.addresses[index]), Vm.objects.get(uuid=self.uuids[index])
+        if setting == "remedy":
+            policy.change_policy(lab.admin, {"when_stuck": Attachment.Remedy.values[index]}, now=lab.now)
+        elif setting in ("cold VM", "agentless"):
+            field = "cold_plug" if setting == "cold VM" else setting
+            hardware.change_vm(lab.admin, vm, now=lab.now, **{field: not getattr(vm, field)})
+        else:
+            changes = {"enabled": {"enabled": not gpu.enabled}, "cold GPU": {"cold_plug": not gpu.cold_plug}}
+            hardware.change_gpu(lab.admin, gpu, now=lab.now, **changes.get(setting, {"quarantine": ""}))
+
+    def _launch(self, work):
+        assert len(connection.savepoint_ids) == self._depth, "A driver was called inside a transaction."
+        self.referee.check_decision(move=work.args[0], uuid=work.args[2])
+        self.moves.append((Future(), work))
+        return self.moves[-1][0]
+
+    def _step(self, step):
+        self.has_failed = True
+        if step == "worker":
+            self.lab.scheduler.step_workers()
+        elif step == "pass":
+            self.lab.scheduler.run_passes()
+        elif self.moves:
+            future, work = self.moves.pop(0 if step == "move" else -1)
+            # libvirt does one job at a time for each VM.
+            self._land_orphans([work.args[2]])
+            with self.referee.watching(move=work.args[0], uuid=work.args[2]):
+                fulfil(future, work)
+        self.invariants_hold()
+
+    def _round(self):
+        self._step("worker")
+        self._step("pass")
+        while self.moves:
+            self._step("move")
+
+    def _land_orphans(self, uuids):
+        for work in [work for work in self.orphans if work.args[2] in uuids]:
+            self.orphans.remove(work)
+            self.referee.note_unannounced(work.args[0].address)
+            work()
+
+    def _converge(self):
+        """Once faults stop, every request is served or ends, and every card comes home."""
+        lab = self.lab
+        self._land_orphans(self.uuids)
+        with lab.hardware.edit() as state:
+            state.reachable = True
+            for gpu in state.gpus.values():
+                gpu.fails_in_guests = False
+            for guest in state.vms.values():
+                guest.devices = {
+                    address: port for address, port in guest.devices.items() if address in guest.plugged_by_driver
+                }
+                for fault, value in GUEST_FAULTS.items():
+                    setattr(guest, fault, type(value)())
+        for _ in range(200):
+            self._come_to_rest()
+            if self._restore_what_people_switched_off() and not Reservation.objects.open().exists():
+                break
+            lab.clock.sleep(100)
+        lab.clock.sleep(31)
+        self._come_to_rest()
+        assert list(Reservation.objects.open().values("state", "reason")) == []
+        assert list(Attachment.objects.open().values("state", "problem")) == []
+        assert (lab.cards_in_vms(), [lab.gpu(index).state for index in range(3)]) == ({}, ["free"] * 3)
+        assert {guest.power for guest in lab.hardware.read().vms.values()} == {Power.RUNNING}
+        assert list(Alert.objects.filter(cleared_at=None)) == []
+
+    def _come_to_rest(self):
+        for _ in range(200):
+            busy = self.lab.scheduler.step() or self.moves
+            while self.moves:
+                future, work = self.moves.pop(0)
+                with self.referee.watching(move=work.args[0], uuid=work.args[2]):
+                    fulfil(future, work)
+            self.referee.check(count=False)
+            if not busy:
+                return
+        raise AssertionError("The scheduler does not come to rest.")
+
+    def _restore_what_people_switched_off(self):
+        """Says whether there was nothing to restore. A VM that we stopped for a cold-plug is ours to start."""
+        lab, untouched = self.lab, True
+        for gpu in Gpu.objects.exclude(enabled=True, quarantine=""):
+            hardware.change_gpu(lab.admin, gpu, enabled=True, quarantine="", now=lab.now)
+            untouched = False
+        with lab.hardware.edit() as state:
+            for uuid, guest in state.vms.items():
+                if guest.power is not Power.RUNNING:
+                    untouched = False
+                    if uuid not in self.referee.stopped_for_cold_plug:
+                        guest.set_power(Power.RUNNING)
+        return untouched and not lab.cards_in_vms()
