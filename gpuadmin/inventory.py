@@ -65,7 +65,8 @@ def recall_strays(host: Host, found: Mapping[str, VmInfo], tracked: Iterable[Att
         for address in vm.ours - accounted_for:
             stays = Attachment.objects.filter(gpu__host=host, gpu__address=address, gpu__present=True, vm__uuid=vm.uuid)
             # With no earlier stay on record, it is the work of some other BioCloud, and not ours to undo.
-            if last := stays.last():
+            # And a saved XML can have been copied from a live one, with our alias in it.
+            if (last := stays.last()) and last.gpu.enabled and last.gpu.saved_in_id is None:
                 Attachment.objects.create(
                     gpu=last.gpu,
                     vm=last.vm,

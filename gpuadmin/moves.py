@@ -30,6 +30,8 @@ class Outcome:
     # Why it broke off, unless that says nothing of the GPU or the VM.
     error: Exception | None = None
     faults: list[CardFault] = field(default_factory=list)
+    # The guest paths at which the guest sees no card.
+    missing: set[str] = field(default_factory=set)
     retry_in: float = 0
 
 
@@ -50,10 +52,10 @@ class Verify:
     gpus: Mapping[str, str]
 
     def perform(self, driver: Driver, uuid: str) -> Outcome:
-        faults = self.link.verify(self.gpus.values())
-        if faults is None:
-            return Outcome(retry_in=GUEST_POLL_SECONDS)
-        return Outcome(done=True, faults=faults)
+        verdict = self.link.verify(self.gpus.values())
+        if verdict.done:
+            return Outcome(done=True, faults=verdict.faults)
+        return Outcome(missing=set(verdict.missing) & set(self.gpus.values()), retry_in=GUEST_POLL_SECONDS)
 
 
 @dataclass(frozen=True)

@@ -43,4 +43,6 @@ class Survey:
             else:
                 self.vms.pop(uuid, None)
             self._suspects.remove(uuid)
+        if self.vms != before[1]:
+            self.saved_devices = self._driver.saved_devices()
         return before != (self.gpus, self.vms, self.saved_devices)

@@ -17,6 +17,7 @@ from gpuadmin.inventory import record_unreachable
 from gpuadmin.locking import locked
 from gpuadmin.looping import Launch
 from gpuadmin.models import Host
+from gpuadmin.reconciler.observation import restart_deadlines
 from gpuadmin.survey import Survey
 
 BEAT_SECONDS = 1.0
@@ -43,7 +44,7 @@ class HostWorker:
         self._errands = ErrandRunner(launch, wake)
         self._contact: Contact | None = None
         self._reconnect_at = self._reconcile_at = clock.monotonic()
-        self._reconciled_revision = -1
+        self._reconciled_revision: int | None = None
 
     def step(self) -> float:
         if self._contact is None and self._clock.monotonic() < self._reconnect_at:
@@ -90,7 +91,12 @@ class HostWorker:
 
     def _has_news(self) -> bool:
         """False when we were woken only by the echo of our own announcement."""
-        if self._moves.unrecorded or self._errands.has_results or self._clock.monotonic() >= self._reconcile_at:
+        if (
+            self._reconciled_revision is None
+            or self._moves.unrecorded
+            or self._errands.has_results
+            or self._clock.monotonic() >= self._reconcile_at
+        ):
             return True
         return not Host.objects.filter(pk=self._host.pk, revision=self._reconciled_revision).exists()
 
@@ -103,6 +109,8 @@ class HostWorker:
             if host.uri != self._host.uri:
                 raise HostUnreachable("Its URI has changed, and is about to be tried.")
             now = self._clock.now()
+            if self._reconciled_revision is None or not host.reachable:
+                restart_deadlines(host, now)
             moves = bookkeeping.reconcile(host, contact.survey, contact.agents, self._moves, now)
             errands = self._errands.settle(host, now)
         self._moves.unrecorded.clear()

@@ -15,9 +15,7 @@ hypothesis_settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--quick", action="store_true", help="leave out the tests that need the rig, a browser or a server"
-    )
+    parser.addoption("--quick", action="store_true", help="leave out the rig, browser and slow tests")
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as a failure")
 
 

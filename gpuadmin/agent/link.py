@@ -62,10 +62,9 @@ class AgentLink:
         result = self._request(protocol.WatchResult, "watch", gpus=sorted(paths), interval=interval.total_seconds())
         self.watching = frozenset(result.present)
 
-    def verify(self, paths: Collection[str]) -> list[protocol.CardFault] | None:
-        """What is wrong with these GPUs; None if the guest has not seen or checked them all yet."""
-        result = self._request(protocol.VerifyResult, "verify", gpus=sorted(paths))
-        return result.faults if result.done else None
+    def verify(self, paths: Collection[str]) -> protocol.VerifyResult:
+        """Ask until it is done, which needs every card to have appeared and been checked."""
+        return self._request(protocol.VerifyResult, "verify", gpus=sorted(paths))
 
     def drain(self, paths: Collection[str], grace: timedelta, *, unplug: bool = True) -> list[protocol.Process]:
         """Who still holds these GPUs. Ask until no one does. Without `unplug`, the driver keeps them."""

@@ -95,6 +95,7 @@ class CardFault(Payload):
 
 class VerifyResult(Payload):
     done: bool
+    missing: Annotated[list[Text], Truncated] = []
     faults: Annotated[list[CardFault], Truncated]
 
 

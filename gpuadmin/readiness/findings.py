@@ -1,4 +1,7 @@
+import shlex
 from dataclasses import dataclass
+
+from gpuadmin.models import Host
 
 
 @dataclass(frozen=True)
@@ -11,3 +14,8 @@ class Finding:
 
 def size(size_bytes: int) -> str:
     return f"{size_bytes / 1024**3:g} GiB" if size_bytes >= 1024**3 else f"{size_bytes / 1024**2:g} MiB"
+
+
+def virsh(host: Host) -> str:
+    """Plain virsh may mean the user's own session, and never means another machine."""
+    return f"virsh -c {shlex.quote(host.uri)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from gpuadmin.drivers.interface import HARMLESS_DRIVERS
 from gpuadmin.drivers.libvirt.documents import same_card
 from gpuadmin.models import Attachment, Gpu
-from gpuadmin.readiness.findings import Finding, size
+from gpuadmin.readiness.findings import Finding, size, virsh
 from gpuadmin.readiness.needs import ASSUMED_BAR, largest_bar
 
 
@@ -37,7 +37,8 @@ def check_gpu(gpu: Gpu, attachment: Attachment | None, host_drivers: Mapping[str
     elif gpu.held_by is not None and attachment is None:
         yield Finding(
             f"{gpu.held_by} was given it, or another device of its IOMMU group, by hand.",
-            f"When its work is done, run `virsh detach-device {gpu.held_by} --live` with that device's XML.",
+            f"When its work is done, run `{virsh(gpu.host)} detach-device {gpu.held_by} FILE --live` "
+            "with the device's XML in FILE.",
         )
     if attachment is not None and attachment.state == Attachment.State.STUCK:
         yield Finding(f"It is stuck in {attachment.vm}. {attachment.problem}", "Follow docs/stuck.md.")

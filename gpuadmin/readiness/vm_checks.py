@@ -6,7 +6,7 @@ from gpuadmin.drivers.interface import Definition
 from gpuadmin.drivers.libvirt.preparation import Needs
 from gpuadmin.drivers.libvirt.setup import GIB, KIB, Setup, read_setup
 from gpuadmin.models import Vm
-from gpuadmin.readiness.findings import Finding, size
+from gpuadmin.readiness.findings import Finding, size, virsh
 
 # libvirt's own allowance for VFIO, on top of the guest's memory.
 LOCKED_OVERHEAD = GIB
@@ -17,7 +17,9 @@ def check_vm(vm: Vm, definition: Definition, needs: Needs) -> Iterator[Finding]:
     saved_lacks = None if definition.saved is None else set(_lacks(vm, read_setup(definition.saved), needs))
     for lack in _lacks(vm, setup, needs):
         if saved_lacks is None:
-            yield Finding(lack, f"It has no saved XML. Run `virsh define` for it, then `manage.py prepare_vm {vm}`.")
+            yield Finding(
+                lack, f"It has no saved XML. Run `{virsh(vm.host)} define` for it, then `manage.py prepare_vm {vm}`."
+            )
         elif saved_lacks:
             yield Finding(lack, f"Run `manage.py prepare_vm {vm}`.")
         else:
@@ -25,12 +27,12 @@ def check_vm(vm: Vm, definition: Definition, needs: Needs) -> Iterator[Finding]:
     if setup.hard_limit_bytes is not None and setup.hard_limit_bytes < (least := setup.memory_bytes + LOCKED_OVERHEAD):
         yield Finding(
             f"A GPU pins all of its {size(setup.memory_bytes)}, and its hard_limit leaves too little to lock that.",
-            f"Run `virsh memtune {vm} --hard-limit {least // KIB} --config`, then power it off and on.",
+            f"Run `{virsh(vm.host)} memtune {vm} --hard-limit {least // KIB} --config`, then power it off and on.",
         )
     if setup.has_native_hot_plug:
         yield Finding(
             f"On the machine type {setup.machine}, each unplug takes about 6 seconds.",
-            f"With `virsh edit {vm}`, change it to pc-q35-6.1 or later.",
+            f"With `{virsh(vm.host)} edit {vm}`, change it to pc-q35-6.1 or later.",
             blocks=False,
         )
     if setup.has_agent_port and vm.state == Vm.State.RUNNING:

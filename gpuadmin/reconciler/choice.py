@@ -31,8 +31,8 @@ def possible_moves(situation: Situation) -> Iterator[Move]:
 
 
 def _remedy(situation: Situation) -> Iterator[Move]:
-    """What the lab chose for a stuck card. Never while another reservation's work is in the VM."""
-    if all(attachment.released_at is not None for attachment in situation.attachments):
+    """What the lab chose for a stuck card. Never while another card is in use there, or still has its grace."""
+    if situation.in_state(State.STUCK) == situation.attachments:
         remedies = {attachment.remedy for attachment in situation.in_state(State.STUCK)}
         if Remedy.DESTROY in remedies:
             yield ShutDown(force=True)

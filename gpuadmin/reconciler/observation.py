@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 
 from gpuadmin.locking import save_changes
-from gpuadmin.models import Attachment, Vm
+from gpuadmin.models import Attachment, Host, Vm
 from gpuadmin.reconciler.situation import Situation, State, enter, fail
 
 BOOTED_WITHIN = timedelta(minutes=10)
 # A shutdown request cannot be taken back. For this long, a VM that stops is taken to be obeying ours.
-OBEYS_WITHIN = timedelta(minutes=10)
+OBEYS_WITHIN = timedelta(hours=1)
 
 
 def observe(situation: Situation, now: datetime) -> bool:
@@ -22,6 +22,12 @@ def observe(situation: Situation, now: datetime) -> bool:
         else:
             changed |= _observe_released(attachment, situation, now)
     return _keep_track_of_restart(situation, now) or changed
+
+
+def restart_deadlines(host: Host, now: datetime) -> None:
+    """For a new connection. Time in which we could neither act nor see must not count against a guest."""
+    waiting = [State.ATTACHING, State.VERIFYING, State.DETACHING]
+    Attachment.objects.filter(gpu__host=host, state__in=waiting).update(state_since=now)
 
 
 def _observe_wanted(attachment: Attachment, situation: Situation, now: datetime) -> bool:
@@ -68,7 +74,7 @@ def _keep_track_of_restart(situation: Situation, now: datetime) -> bool:
     vm = situation.vm
     if vm.state == Vm.State.RUNNING and situation.in_state(State.ATTACHING, State.DETACHING, State.STUCK, cold=True):
         # Renewed while we go on asking, but not at every look: each write is announced.
-        is_recent = vm.start_owed_since is not None and now < vm.start_owed_since + OBEYS_WITHIN / 2
+        is_recent = vm.start_owed_since is not None and now < vm.start_owed_since + OBEYS_WITHIN / 10
         return not is_recent and save_changes(vm, start_owed_since=now)
     if vm.start_owed_since is None or vm.state == Vm.State.STOPPED:
         return False

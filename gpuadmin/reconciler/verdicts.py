@@ -4,11 +4,11 @@ portal's own downtime fails nothing.
 
 from datetime import datetime, timedelta
 
-from gpuadmin.agent.protocol import CardFault
 from gpuadmin.drivers.interface import GpuFault, VmFault
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Vm
 from gpuadmin.moves import Attach, Detach, Drain, Move, Outcome, ShutDown, Start, Verify
+from gpuadmin.reconciler.observation import BOOTED_WITHIN
 from gpuadmin.reconciler.situation import Situation, State, enter, fail
 
 Fault = Attachment.Fault
@@ -39,11 +39,16 @@ def _note(attachment: Attachment, situation: Situation, move: Move, outcome: Out
             return fail(attachment, _blame(outcome.error if len(move.addresses) == 1 else None), outcome.problem, now)
         case ShutDown() if attachment.cold and attachment.state == State.ATTACHING and vm.state == Vm.State.RUNNING:
             if isinstance(outcome.error, VmFault) or now >= attachment.state_since + OFF_WITHIN:
-                return fail(attachment, Fault.VM, outcome.problem or f"{vm.name} did not shut down to take it.", now)
+                return fail(
+                    attachment,
+                    Fault.VM,
+                    outcome.problem or f"{vm.name} did not shut down in time. If it still does, it is started again.",
+                    now,
+                )
         case ShutDown() if attachment.cold and attachment.released_at is not None:
             return save_changes(attachment, problem=outcome.problem or f"{vm.name} has been asked to shut down.")
         case Verify() if address in move.gpus and attachment.state == State.VERIFYING and situation.holds(attachment):
-            return _note_verification(attachment, situation, outcome, now)
+            return _note_verification(attachment, situation, move, outcome, now)
         case Drain() if address in move.gpus:
             if outcome.done and not isinstance(move, Detach):
                 return enter(attachment, State.DRAINED, now)
@@ -51,24 +56,26 @@ def _note(attachment: Attachment, situation: Situation, move: Move, outcome: Out
     return False
 
 
-def _note_verification(attachment: Attachment, situation: Situation, outcome: Outcome, now: datetime) -> bool:
+def _note_verification(
+    attachment: Attachment, situation: Situation, move: Verify, outcome: Outcome, now: datetime
+) -> bool:
+    vm, path = situation.vm, situation.path(attachment)
     opening = f"GPU {attachment.gpu.address} was attached, but"
-    if fault := next((fault for fault in outcome.faults if fault.path == situation.path(attachment)), None):
-        return fail(attachment, *_explain(fault, opening, situation.vm), now)
+    suspects = {fault.path for fault in outcome.faults} if outcome.done else outcome.missing or set(move.gpus.values())
+    # What several cards fail in together says nothing against any one of them.
+    blame = Fault.VM if len(suspects) > 1 or outcome.error else Fault.UNCLEAR
+    if fault := next((fault for fault in outcome.faults if fault.path == path), None):
+        advice = f" Run `manage.py prepare_vm {vm.name}`." if fault.kind == "window" else ""
+        blame = Fault.VM if fault.kind in ("window", "software") else blame
+        return fail(attachment, blame, f"{opening} {vm.name} cannot use it. {fault.problem}{advice}", now)
     if outcome.done:
         return enter(attachment, State.ATTACHED, now)
-    if now >= attachment.state_since + USABLE_WITHIN:
-        failure = f"{opening} never became usable inside {situation.vm.name}. {outcome.problem}".strip()
-        return fail(attachment, Fault.VM if outcome.error else Fault.UNCLEAR, failure, now)
+    patience = USABLE_WITHIN + BOOTED_WITHIN if attachment.cold else USABLE_WITHIN
+    if path in suspects and now >= attachment.state_since + patience:
+        return fail(
+            attachment, blame, f"{opening} never became usable inside {vm.name}. {outcome.problem}".strip(), now
+        )
     return False
-
-
-def _explain(fault: CardFault, opening: str, vm: Vm) -> tuple[Attachment.Fault, str]:
-    """A guest's word can blame its own VM, but never a card that others need."""
-    failure = f"{opening} {vm.name} cannot use it. {fault.problem}"
-    if fault.kind == "window":
-        return Fault.VM, f"{failure} Run `manage.py prepare_vm {vm.name}`."
-    return Fault.VM if fault.kind == "software" else Fault.UNCLEAR, failure
 
 
 def _blame(error: Exception | None) -> Attachment.Fault:

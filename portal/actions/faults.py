@@ -1,8 +1,8 @@
 """What follows when a GPU fails to attach: whose fault it was, and whether to try another card.
 
-A card is quarantined only on evidence that does not rest on one guest's word against it: the host
-itself refused the card, or the same VM went on to use another, or it failed in two VMs that are
-known to work. The caller holds the host's lock.
+A card is quarantined if the host itself refused it, if it failed in two people's VMs that are known to
+work, or if the same VM went on to use another. That last rests on one guest's word, so each person's
+word keeps at most one card out. The caller holds the host's lock.
 """
 
 from datetime import datetime
@@ -40,7 +40,10 @@ def blame_cards_that_were_replaced(reservation: Reservation, now: datetime) -> N
     """Call as it becomes active, which shows that its VM is sound."""
     for attachment in reservation.failed_attachments.all():
         has_worked_since = attachment.gpu.attachments.filter(usable_at__isnull=False, pk__gt=attachment.pk).exists()
-        if attachment.fault == Fault.UNCLEAR and not has_worked_since:
+        has_had_their_say = Attachment.objects.filter(
+            fault=Fault.UNCLEAR, failed_reservations__user=reservation.user, gpu__quarantine__gt=""
+        ).exists()
+        if attachment.fault == Fault.UNCLEAR and not has_worked_since and not has_had_their_say:
             _quarantine(attachment.gpu, f"{attachment.failure} Another card worked there.", now)
 
 
@@ -53,10 +56,10 @@ def _is_worth_another_try(reservation: Reservation) -> bool:
 
 
 def _sound_vms_that_it_failed_in(gpu: Gpu) -> list[str]:
-    """Since it last worked."""
+    """Since it last worked, and one for each owner."""
     last_worked = gpu.attachments.filter(usable_at__isnull=False).aggregate(last=Max("pk"))["last"] or 0
     failures = gpu.attachments.filter(pk__gt=last_worked, fault=Fault.UNCLEAR, vm__attachments__usable_at__isnull=False)
-    return sorted(set(failures.values_list("vm__name", flat=True)))
+    return sorted(dict(failures.values_list("vm__owner", "vm__name")).values())
 
 
 def _quarantine(gpu: Gpu, reason: str, now: datetime) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gpuadmin import errands
 from gpuadmin.drivers.interface import Definition
 from gpuadmin.models import Attachment, Host, Vm
-from gpuadmin.readiness.findings import Finding
+from gpuadmin.readiness.findings import Finding, virsh
 from gpuadmin.readiness.hardware_checks import check_gpu, check_host
 from gpuadmin.readiness.needs import needs_of
 from gpuadmin.readiness.vm_checks import check_vm
@@ -18,7 +18,7 @@ def check_up(host: Host, desk: Desk) -> Iterator[tuple[str, list[Finding]]]:
     try:
         examined = desk.ask(host, errands.examine)
     except Conflict as refusal:
-        fix = f"As the portal's user, check that `virsh -c '{host.uri}' list` works."
+        fix = f"As the portal's user, check that `{virsh(host)} list` works."
         yield f"Host {host}", [Finding(str(refusal), fix)]
         return
     gpus = list(host.gpus.select_related("held_by", "saved_in"))

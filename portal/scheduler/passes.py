@@ -96,9 +96,8 @@ def _passing_obstacle(reservation: Reservation, attachments: list[Attachment], s
     if any(attachment.vm_id == vm.pk for attachment in stuck):
         return f"An earlier GPU is stuck in {vm.name}."
     # While we restart it, a VM is off and its agent is silent because of us.
-    we_restart_it = vm.start_owed_since is not None or (
-        vm.state == Vm.State.RUNNING and any(one.cold for one in attachments)
-    )
+    is_cold = any(attachment.cold for attachment in attachments)
+    we_restart_it = is_cold and (vm.start_owed_since is not None or vm.state == Vm.State.RUNNING)
     return "" if we_restart_it else vm_obstacle(vm)
 
 

@@ -24,6 +24,7 @@ from gpumanager.agent.port import Port
 from gpumanager.agent.service import Agent
 root, port = Path(os.environ["NVML_ROOT"]), int(sys.argv[1])
 arrival.CHECK_SECONDS = float(sys.argv[2])
+arrival.SETTLE_SECONDS = float(sys.argv[3])
 os.set_blocking(port, False)
 agent = Agent(Port(port), Machine(root))
 while True:
@@ -31,7 +32,7 @@ while True:
 """
 # Only nvidia-persistenced is installed.
 RECORDER = """
-case "$1" in is-*) [ "$3" = nvidia-persistenced ]; exit ;; esac
+case "$1" in is-*) [ "$3" = nvidia-persistenced ]; exit ;; --dry-run) exit ;; esac
 echo "${0##*/} $*" >>"$NVML_ROOT/journal"
 """
 HOLD = """
@@ -68,7 +69,7 @@ class SocketChannel:
 
 
 class Guest:
-    def __init__(self, root, library_dir, check_seconds=60):
+    def __init__(self, root, library_dir, check_seconds=60, settle_seconds=0):
         self.root = root
         self._processes = []
         for directory in ("dev/pts", "run/nvml", "sys/bus/pci/devices", "sys/bus/pci/drivers/nvidia"):
@@ -82,7 +83,9 @@ class Guest:
         search["PATH"] = str(root / "bin")
         with guest_end:
             port = guest_end.fileno()
-            self.agent = self._start(RUN_AGENT, str(port), str(check_seconds), env=os.environ | search, pass_fds=[port])
+            self.agent = self._start(
+                RUN_AGENT, str(port), str(check_seconds), str(settle_seconds), env=os.environ | search, pass_fds=[port]
+            )
         self.channel = SocketChannel(host_end)
         self.link = AgentLink(self.channel, Clock())
         wait_for(lambda: self.link.poll() or self.link.answering, "a greeting")
@@ -138,7 +141,7 @@ class Guest:
         return journal.read_text().splitlines() if journal.exists() else []
 
     def verify(self, *paths):
-        return wait_for(lambda: [faults] if (faults := self.link.verify(paths)) is not None else None, "a verdict")[0]
+        return wait_for(lambda: (verdict := self.link.verify(paths)).done and verdict, "a verdict").faults
 
     def drain_fully(self, *paths, **options):
         wait_for(lambda: not self.drain(*paths, **options), "the drain")

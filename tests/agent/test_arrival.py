@@ -10,7 +10,7 @@ def test_a_card_is_ready_after_the_driver_the_services_cuda_and_the_hooks(guest)
     guest.add_script(
         "etc/gpumanager/hooks/after-attach/2-serve", 'echo "hook $GPUMANAGER_BUS_IDS" >>"$NVML_ROOT/journal"'
     )
-    assert guest.link.verify(["00:02.0/00.0"]) is None
+    assert guest.link.verify(["00:02.0/00.0"]).missing == ["00:02.0/00.0"]
     assert guest.verify(guest.plug(0)) == []
     assert guest.journal() == ["modprobe nvidia", "systemctl restart nvidia-persistenced", f"hook {guest.bus_id(0)}"]
 
@@ -32,6 +32,22 @@ def test_a_cuda_that_hangs_is_given_up_on_and_leaves_no_holder(library_dir, tmp_
         card = guest.plug(0)
         assert "did not start within" in guest.verify(card)[0].problem
         guest.drain_fully(card)
+
+
+def test_a_fault_in_the_first_moments_is_not_final(library_dir, tmp_path):
+    with closing(Guest(tmp_path, library_dir, settle_seconds=60)) as guest:
+        card = guest.plug(0, bar_start=0)
+        assert not any(guest.link.verify([card]).done for _ in range(3))
+        (guest.device(0) / "resource").write_text("0xf0000000 0x0 0x0\n" * 6)
+        assert guest.verify(card) == []
+
+
+def test_a_missing_kernel_module_is_the_vms_fault(guest):
+    guest.add_script("bin/modprobe", "exit 1")
+    (guest.root / "run/nvml/cuinit").write_text("100")
+    assert [(fault.kind, "no nvidia module" in fault.problem) for fault in guest.verify(guest.plug(0))] == [
+        ("software", True)
+    ]
 
 
 def test_only_the_card_that_cuda_misses_is_blamed(guest):

@@ -56,6 +56,19 @@ def test_an_unbind_that_hangs_is_named_and_no_sampler_starts_meanwhile(guest):
     guest.drain_fully(card)
 
 
+def test_an_unbind_that_fails_is_never_taken_for_a_drain(guest):
+    card, unbind = guest.plug(0), guest.bind(0)
+    unbind.mkdir()
+    answers = []
+    wait_for(
+        lambda: answers.append(guest.drain(card)) or guest.journal().count("modprobe --remove nvidia_drm") > 1,
+        "a retry",
+    )
+    assert all(answers)
+    unbind.rmdir()
+    guest.drain_fully(card)
+
+
 def test_the_card_that_stays_gets_its_services_and_its_sampler_back(guest):
     leaving, staying = guest.plug(0), guest.plug(1)
     guest.bind(0)

@@ -188,7 +188,8 @@ def test_the_agent_sees_samples_and_drains_an_attached_gpu(bench, driver, uuids)
         path = driver.attach(uuids["vm1"], FIRST).devices[FIRST]
         wait_for(lambda: link.watch([path, "00:1e.7/00.0"], timedelta(seconds=1)) or link.watching, "the card")
         assert link.watching == {path}
-        assert wait_for(lambda: [faults] if (faults := link.verify([path])) is not None else None, "a verdict") == [[]]
+        assert wait_for(lambda: (verdict := link.verify([path])).done and verdict, "a verdict").faults == []
+        assert link.verify([path, "00:1e.7/00.0"]).missing == ["00:1e.7/00.0"]
 
         (reading,) = wait_for(lambda: link.poll() or link.take_readings(), "a sample")
         assert reading.path == path

@@ -54,13 +54,30 @@ def test_neither_a_crash_nor_a_cancellation_leaves_the_vm_off(lab, steps, cancel
     assert (power, cards, fresh(reservation).state == "active") == (Power.RUNNING, int(not cancelled), not cancelled)
 
 
-def test_a_guest_that_will_not_shut_down_fails_its_request_and_keeps_running(lab):
+def test_a_guest_that_will_not_shut_down_fails_its_request_and_is_started_if_it_does_late(lab):
     make_cold(lab)
     with lab.guest(lab.alice) as vm:
         vm.ignores_shutdown = True
     reservation = lab.reserve(lab.alice)
     lab.wait(minutes=5)
-    assert (fresh(reservation).reason, vm1(lab)) == ("vm1 did not shut down to take it.", (Power.RUNNING, 1, 0))
+    assert (fresh(reservation).state, vm1(lab)) == ("failed", (Power.RUNNING, 1, 0))
+
+    lab.wait(minutes=30)
+    with lab.guest(lab.alice) as vm:
+        vm.set_power(Power.STOPPED)
+    assert vm1(lab) == (Power.RUNNING, 2, 0)
+
+
+def test_a_slow_boot_is_not_held_against_the_card(lab):
+    make_cold(lab)
+    with lab.guest(lab.alice) as vm:
+        vm.cannot_see_gpus = True
+    reservation = lab.reserve(lab.alice)
+    lab.wait(minutes=8)
+    with lab.guest(lab.alice) as vm:
+        vm.cannot_see_gpus = False
+    lab.wait(seconds=1)
+    assert (fresh(reservation).state, vm1(lab)) == ("active", (Power.RUNNING, 2, 1))
 
 
 def test_a_restart_never_ends_another_reservations_work(make_lab):

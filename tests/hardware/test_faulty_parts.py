@@ -82,6 +82,34 @@ def test_several_gpus_are_rolled_back_together(make_lab, gpus, state, held):
     assert (lab.reserve(lab.alice, count=2).state, lab.cards_in_vms()) == (state, held)
 
 
+def test_of_several_cards_only_the_one_that_never_appears_is_replaced(make_lab):
+    lab = make_lab(gpus=3)
+    with lab.guest(lab.alice) as vm:
+        vm.blind_to = [SECOND]
+    reservation = lab.reserve(lab.alice, count=2)
+    lab.wait(minutes=2)
+    lab.wait(seconds=1)
+    assert (fresh(reservation).state, states(lab)) == ("active", ["attached", "quarantined", "attached"])
+
+
+def test_cards_that_fail_together_are_not_blamed(make_lab):
+    lab = make_lab(gpus=2)
+    for user in (lab.alice, lab.bob):
+        lab.release(lab.reserve(user))
+    for address in (FIRST, SECOND):
+        break_card(lab, address)
+    assert [lab.reserve(user, count=2).state for user in (lab.alice, lab.bob)] == ["failed"] * 2
+    assert states(lab) == ["free"] * 2
+
+
+def test_one_persons_word_keeps_at_most_one_card_out(make_lab):
+    lab = make_lab(gpus=3)
+    for address in (FIRST, SECOND):
+        break_card(lab, address)
+        lab.release(lab.reserve(lab.alice))
+    assert states(lab) == ["quarantined", "free", "free"]
+
+
 def test_a_vm_without_a_spare_port_is_reported_at_enrolment_and_refused_at_once(make_lab):
     def remove_ports(state):
         state.vm_named("vm1").ports = 0
@@ -104,9 +132,10 @@ def test_a_vm_holds_no_more_cards_than_it_has_ports(make_lab):
     assert fresh(second).state == "active"
 
 
-def test_a_card_in_a_vms_saved_xml_is_reported_and_not_pulled(lab):
+def test_a_card_in_a_vms_saved_xml_is_reported_and_not_pulled_even_under_our_alias(lab):
+    lab.release(lab.reserve(lab.carol))
     with lab.guest(lab.carol) as vm:
-        vm.saved_devices, vm.devices = [FIRST], {FIRST: 0}
+        vm.saved_devices, vm.devices, vm.plugged_by_driver = [FIRST], {FIRST: 0}, {FIRST}
     lab.wait(minutes=1)
     assert "saved XML" in Alert.objects.get(cleared_at=None).message
     assert (lab.reserve(lab.alice).state, lab.cards_in_vms()) == ("queued", {"vm3": 1})

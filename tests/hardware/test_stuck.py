@@ -85,3 +85,21 @@ def test_a_vm_is_never_stopped_while_it_has_another_reservations_gpu(make_lab):
     choose(lab, "destroy")
     get_stuck(lab)
     assert (fresh(other).state, power(lab)) == ("active", Power.RUNNING)
+
+    # That one gets its own grace, and its drain may free both.
+    lab.release(other)
+    lab.wait(seconds=149)
+    assert power(lab) is Power.RUNNING
+
+
+@pytest.mark.parametrize("outage", ["host", "portal"])
+def test_time_out_of_sight_does_not_make_a_card_stuck(lab, outage):
+    choose(lab, "destroy")
+    reservation = lab.reserve(lab.alice)
+    with lab.guest(lab.alice) as vm:
+        vm.stubborn_holder = "dorado"
+    lab.release(reservation)
+    lab.set_reachable(False) if outage == "host" else lab.restart()
+    lab.clock.sleep(600)
+    lab.set_reachable(True)
+    assert (lab.gpu().state, power(lab)) == ("detaching", Power.RUNNING)

@@ -62,7 +62,7 @@ def test_a_sound_lab_has_no_findings(run):
         ({"companions": {"0000:01:00.1": "snd_hda_intel"}}, "Advice: Its function 0000:01:00.1", "0000:01:00.1 vfio"),
         ({"companions": {"0000:02:00.0": "ixgbe"}}, "Problem: It shares IOMMU group 1", "another slot"),
         ({"saved_devices": [CARD]}, "Problem: It is in the saved XML of vm1", "prepare_vm vm1"),
-        ({"devices": {CARD: 0}}, "Problem: vm1 was given it", "virsh detach-device vm1"),
+        ({"devices": {CARD: 0}}, "Problem: vm1 was given it", "plug_ms=1300' detach-device vm1"),
         ({"ports": 0}, "Problem: It has no spare PCIe port", "prepare_vm vm1"),
         ({"has_small_windows": True}, "has the 256 GiB window", "prepare_vm vm1"),
         ({"has_agent_port": False}, "Problem: It has no channel", "prepare_vm vm1"),
@@ -80,7 +80,7 @@ def test_it_finds_a_tight_memory_limit_and_an_old_machine_type(lab, run):
     xml = "<domain><memory>8388608</memory><memtune><hard_limit>8388608</hard_limit></memtune>"
     change(lab, live_xml=xml + "<os><type machine='pc-q35-4.2'/></os></domain>")
     report = run("doctor")
-    assert "virsh memtune vm1 --hard-limit 9437184 --config" in report
+    assert "memtune vm1 --hard-limit 9437184 --config" in report
     assert "each unplug takes about 6 seconds" in report
 
 

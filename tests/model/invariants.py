@@ -37,11 +37,11 @@ class Referee:
         attachments = {attachment.gpu_id: attachment for attachment in Attachment.objects.open()}
         for gpu in Gpu.objects.select_related("host"):
             attachment = attachments.get(gpu.pk)
+            if attachment is None and gpu.address in held:
+                assert gpu.address in self._unannounced, "A GPU was given up before it had left."
             state = gpu_state(gpu, attachment)
             self._tally[f"GPU {state}"] += count
-            if state == GpuState.FREE:
-                assert gpu.host.reachable
-                assert gpu.address not in held.keys() - self._unannounced, "A GPU is free, yet in a VM."
+            assert gpu.host.reachable or state == GpuState.UNKNOWN
             if attachment is not None and attachment.pk not in self._attachments_seen:
                 self._attachments_seen.add(attachment.pk)
                 assert attachment.released_at or (gpu.enabled and not gpu.quarantine), (
@@ -64,7 +64,11 @@ class Referee:
             assert move.link is not None or not vm.expects_agent, "A GPU was to leave with no drain."
         elif isinstance(move, ShutDown):
             is_cold = any(attachment.cold for attachment in own.values())
-            is_remedy = any(one.state == State.STUCK and one.remedy != Attachment.Remedy.WAIT for one in own.values())
+            is_remedy = (
+                bool(own)
+                and all(one.state == State.STUCK for one in own.values())
+                and any(one.state == State.STUCK and one.remedy != Attachment.Remedy.WAIT for one in own.values())
+            )
             assert is_cold or is_remedy, "A VM was stopped though no one chose that."
             assert not any(own[address].state == State.ATTACHED for address in wanted), (
                 "Another reservation's work was ended."

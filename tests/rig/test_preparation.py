@@ -41,7 +41,7 @@ def test_a_vm_that_cannot_use_a_large_card_can_after_preparation(rig, tmp_path, 
             in manage("doctor").stdout
         )
 
-        backup = Path(re.search(r"virsh define (\S+)`", manage("prepare_vm", "vm1", "--yes").stdout)[1]).read_text()
+        backup = Path(re.search(r" define (\S+)`", manage("prepare_vm", "vm1", "--yes").stdout)[1]).read_text()
         request.addfinalizer(lambda: rig.connection.defineXML(backup))
         assert "Nothing was changed" in manage("prepare_vm", "vm1", "--yes").stdout
         assert "It has been prepared. Power it off and on" in manage("doctor").stdout

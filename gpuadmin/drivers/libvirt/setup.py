@@ -12,6 +12,8 @@ from gpuadmin.drivers.libvirt import documents
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 OVMF_APERTURE = "name=opt/ovmf/X-PciMmio64Mb,string="
 KIB, MIB, GIB = 1024, 1024**2, 1024**3
+# QEMU's defaults.
+Q35_HOLE, I440FX_HOLE = 32 * GIB, 2 * GIB
 QEMU_DEFAULT_ADDRESS_BITS = 40
 
 
@@ -50,13 +52,15 @@ def read_setup(domain_xml: str) -> Setup:
             domain.find("devices").remove(hostdev)
     machine = domain.find("os/type")
     hard_limit = domain.findtext("memtune/hard_limit")
+    is_q35 = domain.find("devices/controller[@model='pcie-root']") is not None
     # libvirt always writes these sizes in KiB.
     return Setup(
         machine="" if machine is None else machine.get("machine", ""),
         has_agent_port=domain.find(f"devices/channel/target[@name='{AGENT_PORT}']") is not None,
-        has_root_ports=domain.find("devices/controller[@model='pcie-root']") is not None,
+        has_root_ports=is_q35,
         ports=[Port(_window_of(port, domain)) for port in documents.empty_ports(domain)],
-        hole_bytes=int(domain.findtext("devices/controller/pcihole64") or 0) * KIB,
+        hole_bytes=int(domain.findtext("devices/controller/pcihole64") or 0) * KIB
+        or (Q35_HOLE if is_q35 else I440FX_HOLE),
         ovmf_aperture_bytes=_ovmf_aperture(domain),
         address_bits=_address_bits(domain),
         memory_bytes=int(domain.findtext("memory") or 0) * KIB,

@@ -61,8 +61,8 @@ class SimulatedAgent:
             return {"result": {"present": self._watching}}
         if request["verb"] == "verify":
             cards = _visible(vm)
-            if not cards.keys() >= set(request["gpus"]):
-                return {"result": {"done": False, "faults": []}}
+            if missing := sorted(set(request["gpus"]) - cards.keys()):
+                return {"result": {"done": False, "missing": missing, "faults": []}}
             faults = [{"path": path, **fault} for path in request["gpus"] if (fault := self._fault(cards[path], vm))]
             return {"result": {"done": True, "faults": faults}}
         if request["verb"] == "drain":
@@ -122,4 +122,8 @@ class SimulatedAgent:
 
 def _visible(vm: SimulatedVm) -> dict[str, str]:
     """Guest path -> host address."""
-    return {} if vm.cannot_see_gpus else {path: address for address, path in vm.guest_paths().items()}
+    return (
+        {}
+        if vm.cannot_see_gpus
+        else {path: address for address, path in vm.guest_paths().items() if address not in vm.blind_to}
+    )

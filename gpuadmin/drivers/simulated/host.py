@@ -58,6 +58,7 @@ class SimulatedVm(BaseModel):
     ignores_unplug: bool = False
     ignores_shutdown: bool = False
     cannot_see_gpus: bool = False
+    blind_to: list[str] = []
     has_small_windows: bool = False
     cuda_is_broken: bool = False
     # GPUs that its saved XML lists, and that it takes at every boot.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,8 @@ from gpumanager.agent.child import Child
 from gpumanager.agent.machine import Card, Machine
 
 CHECK_SECONDS = 60
+# The kernel shows a card before it has placed its BARs or bound its driver, so an early fault is not final.
+SETTLE_SECONDS = 5
 HOOK_SECONDS = 30
 
 # PCI path -> what is wrong with that card, as the protocol gives it.
@@ -22,12 +25,12 @@ class Arrival:
     def __init__(self, cards: frozenset[Card], machine: Machine) -> None:
         self.cards = cards
         self._hooks = system.hooks_for("after-attach", machine)
-        self._faults = {card.path: fault for card in cards if (fault := _lacks_addresses(card))}
         self._nvidia = [card for card in cards if card.is_nvidia()]
+        self._settled_at = time.monotonic() + SETTLE_SECONDS
+        self._faults: Faults = {}
         self._check: Child | None = None
         self.child: Child | None = None
-        if self._nvidia and not self._faults:
-            self.child = self._check = Child("the CUDA check", partial(_start_nvidia, self._nvidia), CHECK_SECONDS)
+        self._begin_check()
 
     def faults(self) -> Faults | None:
         """None until it is known. Empty if every card is ready."""
@@ -38,11 +41,19 @@ class Arrival:
             cause = f"CUDA did not start within {CHECK_SECONDS} seconds." if check.overdue else "CUDA crashed on start."
             silence = {card.path: _fault(cause, of_the_vm=False) for card in self._nvidia}
             self._faults = silence if check.result is None else check.result
+        if self._faults and time.monotonic() < self._settled_at and (self.child is None or self.child.has_ended()):
+            self._begin_check()
+            return None
         if self._hooks and not self._faults:
             hooks, self._hooks = self._hooks, []
             self.child = Child("an after-attach hook", partial(system.run_hooks, hooks, self.cards), HOOK_SECONDS)
             return None
         return self._faults
+
+    def _begin_check(self) -> None:
+        self._faults = {card.path: fault for card in self.cards if (fault := _lacks_addresses(card))}
+        if self._nvidia and not self._faults:
+            self.child = self._check = Child("the CUDA check", partial(_start_nvidia, self._nvidia), CHECK_SECONDS)
 
 
 def _lacks_addresses(card: Card) -> dict[str, Any] | None:
@@ -54,7 +65,10 @@ def _lacks_addresses(card: Card) -> dict[str, Any] | None:
 def _start_nvidia(cards: list[Card]) -> Faults:
     system.load_nvidia_driver()
     system.restart_services()
-    return {card.path: _fault(*found) for card in cards if (found := cuda.why_unusable(card.bus_id))}
+    faults = {card.path: _fault(*found) for card in cards if (found := cuda.why_unusable(card.bus_id))}
+    if faults and system.lacks_nvidia_driver():
+        return dict.fromkeys(faults, _fault("CUDA is installed, but its kernel has no nvidia module.", of_the_vm=True))
+    return faults
 
 
 def _fault(problem: str, of_the_vm: bool) -> dict[str, Any]:

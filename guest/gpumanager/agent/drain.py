@@ -73,10 +73,12 @@ class Drain:
 
     def _unbind(self) -> Iterator[Holders]:
         """Done here, where a hang can be seen and named, and not by the kernel in the middle of the unplug."""
-        if bound := [card for card in self.cards if card.driver]:
+        while bound := [card for card in self.cards if card.driver]:
             unbinding = Child("unbinding the driver", partial(_unbind, bound), STEP_SECONDS)
             while not unbinding.has_ended():
                 yield self._press() or {unbinding.pid: unbinding.name}
+            if unbinding.result:
+                return
 
     def _in_child(self, name: str, work: Callable[[], None], seconds: float = STEP_SECONDS) -> Iterator[Holders]:
         child = Child(name, work, seconds)
@@ -120,11 +122,12 @@ def _stop_keeping_open(bus_ids: list[str]) -> None:
     nvml.turn_off_persistence(bus_ids)
 
 
-def _unbind(cards: list[Card]) -> None:
+def _unbind(cards: list[Card]) -> bool:
     if any(card.driver == "nvidia" for card in cards):
         system.unload_nvidia_drm()
     for card in cards:
         system.unbind(card)
+    return True
 
 
 def _send(ending: signal.Signals, pid: int) -> None:

@@ -99,9 +99,10 @@ class Agent:
         return {"present": self._watching()}
 
     def _on_verify(self, request: Message) -> Message:
-        faults = self._steward.verify(_paths(request))
+        paths = _paths(request)
+        faults = self._steward.verify(paths)
         listed = [{"path": path, **fault} for path, fault in (faults or {}).items()]
-        return {"done": faults is not None, "faults": listed}
+        return {"done": faults is not None, "missing": self._steward.missing(paths), "faults": listed}
 
     def _on_drain(self, request: Message) -> Message:
         unplug = request.get("unplug") is not False

@@ -44,6 +44,9 @@ class Steward:
                 self._computing[bus_ids[reading["path"]]] = {process["pid"] for process in reading["processes"]}
         return samples
 
+    def missing(self, paths: list[str]) -> list[str]:
+        return [path for path in paths if self._machine.card(path) is None]
+
     def verify(self, paths: list[str]) -> Faults | None:
         """None until every card has appeared and been checked."""
         cards = self._machine.cards(paths)

@@ -38,6 +38,11 @@ def load_nvidia_driver() -> None:
     _run("modprobe", "nvidia")
 
 
+def lacks_nvidia_driver() -> bool:
+    """As after a kernel upgrade that did not rebuild it."""
+    return shutil.which("modprobe") is not None and not _run("modprobe", "--dry-run", "nvidia")
+
+
 def unload_nvidia_drm() -> None:
     _run("modprobe", "--remove", "nvidia_drm")
 

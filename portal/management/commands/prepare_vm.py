@@ -13,7 +13,7 @@ from gpuadmin.drivers import refusals
 from gpuadmin.drivers.libvirt.editing import Editor
 from gpuadmin.drivers.libvirt.preparation import prepare
 from gpuadmin.models import Vm
-from gpuadmin.readiness.findings import size
+from gpuadmin.readiness.findings import size, virsh
 from gpuadmin.readiness.needs import needs_of
 from portal.actions import maintenance
 from portal.management import desk
@@ -56,7 +56,7 @@ class Command(LabCommand):
             backup = _keep(vm, old)
             scheduler.ask(vm.host, errands.redefine, uuid=str(vm.uuid), expected=old, xml=new)
             maintenance.record_preparation(vm, backup, now=timezone.now())
-        self.stdout.write(f"Done. `virsh define {backup}` would undo it.")
+        self.stdout.write(f"Done. `{virsh(vm.host)} define {backup}` would undo it.")
         self.stdout.write(f"It takes effect when {vm} is next powered on. A reboot from inside is not enough.")
 
 
