@@ -109,7 +109,7 @@ class Gpu(models.Model):
         "largest BAR (bytes)",
         null=True,
         blank=True,
-        help_text="For a card that the doctor does not know. See lspci -v.",
+        help_text="For a card that the doctor does not know. See lspci -v; 32G is 34359738368.",
     )
     cold_plug = models.BooleanField(
         "cold-plug",

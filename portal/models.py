@@ -99,6 +99,7 @@ class Policy(models.Model):
     longest_reservation = models.DurationField(
         default=timedelta(days=7),
         validators=[MinValueValidator(SHORTEST_RESERVATION), MaxValueValidator(timedelta(days=366))],
+        help_text="Each time here is written as days, then hours:minutes:seconds.",
     )
     drain_grace = models.DurationField(
         default=timedelta(seconds=30),

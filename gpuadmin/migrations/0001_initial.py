@@ -146,7 +146,7 @@ class Migration(migrations.Migration):
                     "bar_bytes",
                     models.PositiveBigIntegerField(
                         blank=True,
-                        help_text="For a card that the doctor does not know. See lspci -v.",
+                        help_text="For a card that the doctor does not know. See lspci -v; 32G is 34359738368.",
                         null=True,
                         verbose_name="largest BAR (bytes)",
                     ),

@@ -1,3 +1,5 @@
+import os
+import sys
 from typing import Any
 
 from django.core.management import call_command
@@ -23,6 +25,10 @@ class LabCommand(BaseCommand):
             return super().execute(*args, **options)
         except Refusal as refusal:
             raise CommandError(str(refusal)) from refusal
+        except BrokenPipeError:
+            # Whoever was reading, such as `head`, has seen enough. Python would try again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
 
 
 def host_named(name: str) -> Host:

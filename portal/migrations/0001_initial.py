@@ -30,6 +30,7 @@ class Migration(migrations.Migration):
                     "longest_reservation",
                     models.DurationField(
                         default=datetime.timedelta(days=7),
+                        help_text="Each time here is written as days, then hours:minutes:seconds.",
                         validators=[
                             django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
                             django.core.validators.MaxValueValidator(datetime.timedelta(days=366)),
