@@ -24,7 +24,7 @@ def possible_moves(situation: Situation) -> Iterator[Move]:
         # A shutdown ends every process anyway, so neither a holder nor a silent agent prevents it for long.
         drain = _draining(Drain, situation, leaving)
         yield ShutDown(drain=None if drain.overdue else drain)
-    elif situation.in_state(State.ATTACHING, cold=True):
+    elif situation.must_restart_to_attach:
         yield ShutDown()
     elif situation.agent is not None or not vm.expects_agent:
         yield from _hot_move(situation)
@@ -46,7 +46,7 @@ def _hot_move(situation: Situation) -> Iterator[Move]:
     if leaving := situation.in_state(State.DETACHING, State.STUCK):
         to_unplug = [attachment for attachment in leaving if not attachment.keep_plugged]
         yield _draining(Detach, situation, to_unplug) if to_unplug else _draining(Drain, situation, leaving)
-    elif arriving := situation.in_state(State.ATTACHING):
+    elif arriving := situation.in_state(State.ATTACHING, cold=False):
         yield Attach(arriving[0].gpu.address)
     elif agent is not None and (unverified := situation.in_state(State.VERIFYING)):
         yield Verify(agent, situation.paths(unverified))

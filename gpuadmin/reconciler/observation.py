@@ -72,7 +72,8 @@ def _observe_released(attachment: Attachment, situation: Situation, now: datetim
 
 def _keep_track_of_restart(situation: Situation, now: datetime) -> bool:
     vm = situation.vm
-    if vm.state == Vm.State.RUNNING and situation.in_state(State.ATTACHING, State.DETACHING, State.STUCK, cold=True):
+    must_restart = situation.must_restart_to_attach or situation.in_state(State.DETACHING, State.STUCK, cold=True)
+    if vm.state == Vm.State.RUNNING and must_restart:
         # Renewed while we go on asking, but not at every look: each write is announced.
         is_recent = vm.start_owed_since is not None and now < vm.start_owed_since + OBEYS_WITHIN / 10
         return not is_recent and save_changes(vm, start_owed_since=now)

@@ -31,6 +31,11 @@ class Situation:
     def in_state(self, *states: State, cold: bool | None = None) -> list[Attachment]:
         return [one for one in self.attachments if one.state in states and cold in (None, one.cold)]
 
+    @property
+    def must_restart_to_attach(self) -> bool:
+        """Not for a card that the guest ejected while another is still at work."""
+        return bool(self.in_state(State.ATTACHING, cold=True)) and not self.in_state(State.ATTACHED)
+
 
 def enter(attachment: Attachment, state: State, now: datetime, problem: str = "") -> bool:
     """Says whether that was a change."""

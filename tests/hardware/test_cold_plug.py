@@ -87,3 +87,14 @@ def test_a_restart_never_ends_another_reservations_work(make_lab):
     pass_time(lab, 10)
     assert not attachment_of(hot).cold
     assert (fresh(hot).state, fresh(cold).state, vm1(lab)) == ("active", "queued", (Power.RUNNING, 1, 1))
+
+
+def test_a_guest_that_ejects_one_of_two_cards_is_not_restarted_under_the_other(make_lab):
+    lab = make_lab(gpus=2)
+    make_cold(lab)
+    lab.reserve(lab.alice, count=2)
+    pass_time(lab, 5)
+    with lab.guest(lab.alice) as vm:
+        vm.devices.popitem()
+    pass_time(lab)
+    assert vm1(lab) == (Power.RUNNING, 2, 1)

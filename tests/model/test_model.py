@@ -21,10 +21,12 @@ def test_the_invariants_hold_at_every_step_and_all_converges_once_faults_stop(ma
         phases=[Phase.generate, *([Phase.shrink] if "MODEL_SHRINK" in os.environ else [])],
     )
     number = first_seed
+    print("Seeds:", end=" ")
     while tally["steps"] < wanted:
+        print(number, end=" ", flush=True)
         run_state_machine_as_test(seed(number)(lambda: LabMachine()), settings=options)
         # The scheduler logs an error of its own, and carries on.
-        assert [record.getMessage() for record in caplog.records] == [], f"Seed {number}"
+        assert [record.getMessage() for record in caplog.records] == []
         number += 1
-    print(f"\nSeeds {first_seed} to {number - 1}:", dict(sorted(tally.items())))
+    print("\n", dict(sorted(tally.items())))
     assert tally["Detach"] > 0
