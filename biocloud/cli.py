@@ -9,7 +9,7 @@ def main() -> None:
     # The demo has a database of its own, so this must be known before the settings load.
     if sys.argv[1:2] == ["serve"] and "--demo" in sys.argv:
         os.environ["BIOCLOUD_DEMO"] = "1"
-        for setting_of_the_real_lab in ("BIOCLOUD_URL", "EMAIL_URL"):
+        for setting_of_the_real_lab in ("BIOCLOUD_URL", "DATABASE_URL", "EMAIL_URL"):
             os.environ.pop(setting_of_the_real_lab, None)
     try:
         from django.conf import settings

@@ -54,6 +54,17 @@ def public_url() -> SplitResult | None:
     )
 
 
+def database_server() -> dict[str, object]:
+    """Django's settings for PostgreSQL; empty if the lab keeps to SQLite."""
+    text = env.str("DATABASE_URL", "")
+    if not text:
+        return {}
+    if text.startswith(("postgres://", "postgresql://")):
+        with suppress(ValueError, ImproperlyConfigured):
+            return dict(Env.db_url_config(text))
+    raise ImproperlyConfigured("DATABASE_URL must be like postgresql://USER:PASSWORD@db.lab.example/biocloud.")
+
+
 def mail_server() -> dict[str, object]:
     """Django's EMAIL_ settings; empty if the lab has set none."""
     text = env.str("EMAIL_URL", "")

@@ -67,7 +67,8 @@ ASGI_APPLICATION = "biocloud.asgi.application"
 CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
 
 DATABASES = {
-    "default": {
+    "default": environment.database_server()
+    or {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": DATA_DIR / "biocloud.sqlite3",
         # SQLite has no row locks. IMMEDIATE makes writers queue, where they would otherwise fail.
@@ -115,7 +116,7 @@ REST_FRAMEWORK = {
 }
 REST_KNOX = {"AUTH_HEADER_PREFIX": "Bearer", "TOKEN_TTL": None}
 
-# With no mail server, alerts are still shown to administrators, and logged.
+# With no mail server, alerts and notices are still shown on the page.
 SENDS_MAIL = bool(_mail := environment.mail_server())
 vars().update(_mail)
 EMAIL_TIMEOUT = 20
@@ -133,5 +134,6 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["stderr"], "level": "INFO"},
     # A refused request is the caller's to read about, not the administrator's.
-    "loggers": {"django.request": {"level": "ERROR"}},
+    # And httpx would log each webhook's URL, which is a secret.
+    "loggers": {"django.request": {"level": "ERROR"}, "httpx": {"level": "WARNING"}},
 }

@@ -13,6 +13,7 @@ class GpuState(StrEnum):
     DETACHING = "detaching"
     STUCK = "stuck"
     QUARANTINED = "quarantined"
+    MAINTENANCE = "maintenance"
     EXTERNAL = "external"
     DISABLED = "disabled"
     UNAVAILABLE = "unavailable"

@@ -24,6 +24,12 @@ def announce_change(host: Host) -> None:
     transaction.on_commit(partial(bus.publish, host.pk))
 
 
+def announce_everywhere() -> None:
+    """For a rule that holds on every host. Call in a transaction, before it locks anything else."""
+    for host in Host.objects.select_for_update().order_by("pk"):
+        announce_change(host)
+
+
 @contextmanager
 def changing(host_id: int) -> Iterator[Host]:
     with locked(host_id) as host:

@@ -193,6 +193,10 @@ class Attachment(models.Model):
     # Claimed by the guest, and so never the ground for ownership or charges.
     reported_uuid = models.CharField(max_length=64, blank=True)
     reported_processes = models.JSONField(default=list, blank=True)
+    # The last reading of its utilisation, the last that showed work, and the first since a gap in them.
+    sampled_at = models.DateTimeField(null=True, blank=True)
+    busy_at = models.DateTimeField(null=True, blank=True)
+    watched_since = models.DateTimeField(null=True, blank=True)
 
     objects = AttachmentQuerySet.as_manager()
 

@@ -11,6 +11,8 @@ from gpuadmin.models import Attachment, Sample
 INTERVAL = timedelta(seconds=2)
 FRESH_FOR = timedelta(seconds=10)
 KEPT_FOR = timedelta(days=1)
+# Jobs pause between models and batches.
+LONGEST_BREATHER = timedelta(minutes=5)
 
 
 def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
@@ -27,9 +29,26 @@ def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
         attachment,
         reported_uuid=reading.uuid or attachment.reported_uuid,
         reported_processes=[process.model_dump() for process in reading.processes],
+        **_activity(attachment, reading.utilization, now),
     )
     if reading.memory_total:
         save_changes(attachment.gpu, reported_memory_bytes=reading.memory_total)
+
+
+def idle_for(attachment: Attachment, now: datetime) -> timedelta:
+    """How long readings without a gap have shown no work. Zero unless they are fresh: unknown is never idle."""
+    if attachment.watched_since is None or not _is_fresh(attachment, now):
+        return timedelta(0)
+    return now - max(attachment.watched_since, attachment.busy_at or attachment.watched_since)
+
+
+def may_be_at_work(attachment: Attachment, now: datetime, listening_since: datetime) -> bool:
+    """Whether it is busy, or its use unknown. A reading is not missed until there has been time for one to come."""
+    last_news = max(filter(None, [attachment.sampled_at, attachment.usable_at, listening_since]))
+    if not attachment.vm.expects_agent or now - last_news > FRESH_FOR:
+        return True
+    busy_at = attachment.busy_at
+    return busy_at is not None and (attachment.sampled_at or now) - busy_at < LONGEST_BREATHER
 
 
 def samples_since(attachments: Iterable[Attachment], since: datetime) -> dict[int, list[Sample]]:
@@ -42,3 +61,17 @@ def samples_since(attachments: Iterable[Attachment], since: datetime) -> dict[in
 
 def prune(now: datetime) -> None:
     Sample.objects.filter(taken_at__lt=now - KEPT_FOR).delete()
+
+
+def _is_fresh(attachment: Attachment, now: datetime) -> bool:
+    return attachment.sampled_at is not None and now - attachment.sampled_at <= FRESH_FOR
+
+
+def _activity(attachment: Attachment, utilization: int | None, now: datetime) -> dict[str, datetime | None]:
+    if utilization is None:
+        return {}
+    return {
+        "sampled_at": now,
+        "busy_at": now if utilization else attachment.busy_at,
+        "watched_since": attachment.watched_since if _is_fresh(attachment, now) else now,
+    }

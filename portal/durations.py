@@ -23,18 +23,20 @@ ABSURD_SECONDS = 1000 * 366 * 86400
 EXAMPLES = "Write it like 90m, 1h30m or 2 days."
 
 
-def parse_duration(value: object, *, bare_seconds: bool) -> timedelta:
+def parse_duration(value: object, *, bare_seconds: bool, field: str = "duration") -> timedelta:
     """A program may send a bare number of seconds. A person who types "2" may have meant anything."""
-    if isinstance(value, str):
-        seconds = _read_text(value, bare_seconds)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        seconds = value
-    else:
-        raise _invalid("A duration is a number of seconds, or text such as 1h30m.")
-    seconds = max(-ABSURD_SECONDS, min(seconds, ABSURD_SECONDS))
-    if isinstance(value, float) and math.isnan(value):
-        raise _invalid("A duration cannot be NaN.")
-    return timedelta(seconds=seconds)
+    try:
+        return _parse(value, bare_seconds)
+    except Invalid as refusal:
+        refusal.field = field
+        raise
+
+
+def spell_duration(duration: timedelta) -> str:
+    """Exactly, and so that `parse_duration` reads it back."""
+    minutes, seconds = divmod(duration.seconds + duration.microseconds / 1e6, 60)
+    amounts = [(duration.days, "d"), (minutes // 60, "h"), (minutes % 60, "m"), (round(seconds, 6), "s")]
+    return " ".join(f"{amount:.6f}".rstrip("0").rstrip(".") + unit for amount, unit in amounts if amount) or "0s"
 
 
 def describe_duration(duration: timedelta) -> str:
@@ -46,25 +48,38 @@ def describe_duration(duration: timedelta) -> str:
     return " ".join(f"{amount} {unit}" for amount, unit in amounts[:2] if amount) or "0 s"
 
 
+def _parse(value: object, bare_seconds: bool) -> timedelta:
+    if isinstance(value, str):
+        seconds = _read_text(value, bare_seconds)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        seconds = value
+    else:
+        raise Invalid("A duration is a number of seconds, or text such as 1h30m.")
+    seconds = max(-ABSURD_SECONDS, min(seconds, ABSURD_SECONDS))
+    if isinstance(value, float) and math.isnan(value):
+        raise Invalid("A duration cannot be NaN.")
+    return timedelta(seconds=seconds)
+
+
 def _read_text(typed: str, bare_seconds: bool) -> float:
     shown = repr(typed if len(typed) <= 40 else typed[:40] + "...")
     text = " ".join(typed.lower().split())
     sign, text = (-1, text[1:].lstrip()) if text.startswith("-") else (1, text)
     if re.fullmatch(r"\d+:\d+", text):
-        raise _invalid(f"Is {shown} hours and minutes, or minutes and seconds? {EXAMPLES}")
+        raise Invalid(f"Is {shown} hours and minutes, or minutes and seconds? {EXAMPLES}")
     parts = _split(text)
     if parts is None:
-        raise _invalid(f"{shown} is not a duration. {EXAMPLES}")
+        raise Invalid(f"{shown} is not a duration. {EXAMPLES}")
     if len(parts) == 1 and not parts[0][1]:
         if not bare_seconds:
-            raise _invalid(f"Is {shown} minutes, hours or days? {EXAMPLES}")
+            raise Invalid(f"Is {shown} minutes, hours or days? {EXAMPLES}")
         parts = [(parts[0][0], "s")]
     # "1h30" is how many people write an hour and a half.
     if len(parts) > 1 and not parts[-1][1] and SECONDS_IN.get(parts[-2][1]) == 3600 and 10 <= parts[-1][0] < 60:
         parts[-1] = (parts[-1][0], "m")
     sizes = [SECONDS_IN.get(unit, 0) for _, unit in parts]
     if not all(sizes) or sizes != sorted(set(sizes), reverse=True):
-        raise _invalid(f"{shown} is not a duration. {EXAMPLES}")
+        raise Invalid(f"{shown} is not a duration. {EXAMPLES}")
     return sign * float(sum(amount * size for (amount, _), size in zip(parts, sizes, strict=True)))
 
 
@@ -79,7 +94,3 @@ def _split(text: str) -> list[tuple[Decimal, str]] | None:
         parts.append((Decimal(match[1].replace(",", ".")), match[2]))
         position = match.end()
     return parts
-
-
-def _invalid(message: str) -> Invalid:
-    return Invalid(message, field="duration")

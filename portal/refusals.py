@@ -1,10 +1,14 @@
 """Why an action was not carried out. Pages, the API and commands each show these in their own way."""
 
+from datetime import datetime
+
 
 class Refusal(Exception):
-    def __init__(self, message: str, *, field: str | None = None) -> None:
+    def __init__(self, message: str, *, field: str | None = None, **hints: datetime | None) -> None:
         super().__init__(message)
         self.field = field
+        # What would have been accepted, such as `earliest_start`.
+        self.hints = hints
 
 
 class Invalid(Refusal):

@@ -249,6 +249,9 @@ class Migration(migrations.Migration):
                 ("detach_began_at", models.DateTimeField(blank=True, null=True)),
                 ("reported_uuid", models.CharField(blank=True, max_length=64)),
                 ("reported_processes", models.JSONField(blank=True, default=list)),
+                ("sampled_at", models.DateTimeField(blank=True, null=True)),
+                ("busy_at", models.DateTimeField(blank=True, null=True)),
+                ("watched_since", models.DateTimeField(blank=True, null=True)),
                 (
                     "gpu",
                     models.ForeignKey(

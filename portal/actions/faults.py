@@ -12,10 +12,10 @@ from django.db.models import Max
 from gpuadmin.availability import in_service
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Gpu
-from portal import timeline
 from portal.actions import audit, lifecycle
 from portal.models import Reservation, State
 from portal.planning.pools import pools
+from portal.timeline.reading import card_of, need_of
 
 Fault = Attachment.Fault
 
@@ -51,8 +51,9 @@ def _is_worth_another_try(reservation: Reservation) -> bool:
     faults = [attachment.fault for attachment in reservation.failed_attachments.all()]
     if Fault.VM in faults or faults.count(Fault.UNCLEAR) >= MOST_UNCLEAR_FAILURES:
         return False
-    cards = [timeline.card_of(gpu) for gpu in Gpu.objects.filter(host=reservation.vm.host) if in_service(gpu)]
-    return any(len(pool) >= reservation.gpu_count for pool in pools(cards, timeline.need_of(reservation)))
+    gpus = filter(in_service, Gpu.objects.filter(host=reservation.vm.host))
+    cards = [card_of(gpu) for gpu in gpus if reservation.pool in ("", gpu.model)]
+    return any(len(pool) >= reservation.gpu_count for pool in pools(cards, need_of(reservation)))
 
 
 def _sound_vms_that_it_failed_in(gpu: Gpu) -> list[str]:

@@ -1,49 +1,81 @@
 """The steps of a reservation's life. The caller holds the host's lock, and announces the change."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
 
 from gpuadmin import attachments
+from gpuadmin.locking import save_changes
 from gpuadmin.models import Gpu
 from portal.actions import audit
-from portal.models import TRANSITIONS, Policy, Reservation, State
+from portal.actions.notices import notify
+from portal.models import TRANSITIONS, WAITING_STATES, Notice, Policy, Reservation, State
+from portal.moments import describe_moment
+from portal.timeline import recent_use
 
 
-def attach(reservation: Reservation, gpus: Iterable[Gpu], now: datetime) -> None:
+def attach(reservation: Reservation, gpus: Iterable[Gpu], until: datetime, now: datetime) -> None:
     reservation.attachments.add(*(attachments.want(gpu, reservation.vm, now) for gpu in gpus))
+    reservation.end = until
     _enter(reservation, State.ATTACHING, "", now)
 
 
-def activate(reservation: Reservation, now: datetime) -> None:
-    reservation.start = now
-    reservation.end = now + reservation.duration
+def activate(reservation: Reservation, until: datetime, now: datetime) -> None:
+    reservation.start, reservation.end = now, until
     _enter(reservation, State.ACTIVE, "", now)
+    gpus = "GPU" if reservation.gpu_count == 1 else f"{reservation.gpu_count} GPUs"
+    message = f"{reservation.vm.name} has its {gpus}, until {describe_moment(until)}."
+    notify(reservation, Notice.Kind.STARTED, message, now)
+
+
+def prolong(reservation: Reservation, by: timedelta, now: datetime, actor: User | None = None) -> None:
+    """With no actor, it has extended itself."""
+    end = reservation.held_until + by
+    unasked = reservation.auto_extended_by + (by if actor is None else timedelta(0))
+    duration = reservation.duration + by
+    save_changes(reservation, end=end, duration=duration, auto_extended_by=unasked, early_drain_at=None, reason="")
+    audit.record(actor, "reservation.extended", f"Until {describe_moment(end)}.", now, reservation)
+
+
+def cut_for_maintenance(reservation: Reservation, until: datetime, now: datetime) -> None:
+    save_changes(reservation, end=until)
+    message = f"It now ends at {describe_moment(until)}, for maintenance."
+    audit.record(None, "reservation.shortened", message, now, reservation)
+    notify(reservation, Notice.Kind.REVOKED, message, now, occasion=until)
 
 
 def requeue(reservation: Reservation, reason: str, now: datetime) -> None:
-    """Gives back what was on its way in. The reservation keeps its place in the queue."""
+    """Gives back what was on its way in. The reservation keeps its turn, or its booking."""
     _release_gpus(reservation, now)
     reservation.attachments.clear()
-    _enter(reservation, State.QUEUED, reason, now)
+    reservation.end = None
+    _enter(reservation, State.BOOKED if reservation.booked_start else State.QUEUED, reason, now)
 
 
 def end(
     reservation: Reservation, reason: str, now: datetime, *, actor: User | None = None, failed: bool = False
 ) -> None:
-    """Ends a reservation that is queued, attaching or active."""
+    """Ends a reservation that is waiting, attaching or active."""
     began = reservation.state == State.ACTIVE
     outcome = State.FAILED if failed else State.FINISHED if began else State.CANCELLED
-    if reservation.state == State.QUEUED:
+    if failed:
+        notify(reservation, Notice.Kind.FAILED, reason, now)
+    if reservation.state in WAITING_STATES:
         _enter(reservation, outcome, reason, now, actor)
         return
     _release_gpus(reservation, now)
     reservation.outcome = outcome
-    if reservation.end is not None:
-        # A drain that comes late, because the portal or the power was down, is not the user's doing.
-        reservation.end = min(now, reservation.end)
+    # A drain that comes late, because the portal or the power was down, is not the user's doing.
+    reservation.end = min(now, reservation.held_until) if began else None
+    recent_use.add_ended(reservation, now)
     _enter(reservation, State.RELEASING, reason, now, actor)
+
+
+def take_away(reservation: Reservation, reason: str, now: datetime, actor: User | None = None) -> None:
+    """Ends it for a reason that its owner could not expect."""
+    end(reservation, reason, now, actor=actor)
+    notify(reservation, Notice.Kind.REVOKED, reason, now)
 
 
 def close(reservation: Reservation, now: datetime) -> None:
@@ -71,5 +103,6 @@ def _enter(reservation: Reservation, state: State, reason: str, now: datetime, a
     reservation.state = state
     reservation.reason = reason
     reservation.queue_position = reservation.estimated_start = None
+    reservation.early_drain_at = reservation.reclaimable_at = None
     reservation.save()
     audit.record(actor, f"reservation.{state}", reason, now, reservation)

@@ -1,50 +1,90 @@
-"""What the doctor and `prepare_vm` ask the scheduler to do."""
+"""Maintenance windows. The scheduler's next pass shortens what is running, and tells the owners."""
 
-from datetime import datetime, timedelta
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
 
-from gpuadmin import attachments
-from gpuadmin.availability import gpu_obstacle, host_obstacle, vm_obstacle
-from gpuadmin.locking import changing
-from gpuadmin.models import Attachment, Errand, Gpu, Vm
+from django.contrib.auth.models import User
+
+from gpuadmin.locking import changing, locked
+from gpuadmin.models import Host
+from portal.access import require_administrator
 from portal.actions import audit
-from portal.models import Policy, Reservation, State
-from portal.refusals import Conflict
-
-ERRAND_LIFE = timedelta(minutes=2)
-TRIAL_LIFE = timedelta(minutes=20)
-
-
-def send_errand(host_id: int, kind: str, arguments: dict[str, str], *, now: datetime) -> Errand:
-    with changing(host_id) as host:
-        return Errand.objects.create(host=host, kind=kind, arguments=arguments, expires_at=now + ERRAND_LIFE)
+from portal.models import FURTHEST_AHEAD, MaintenanceWindow, Policy, Reservation
+from portal.moments import describe_moment
+from portal.planning.planner import plan
+from portal.refusals import Conflict, Invalid
+from portal.timeline.forecasts import shortfall
+from portal.timeline.reading import Reading
 
 
-def record_preparation(vm: Vm, backup: str, *, now: datetime) -> None:
-    audit.record(None, "vm.prepared", f"{vm} on {vm.host}. Its earlier XML is in {backup}.", now)
+class Impact(NamedTuple):
+    # Those that would lose time that they hold or were promised, and how.
+    losses: dict[Reservation, str]
+    # Username -> how many of their queue requests would start later.
+    delays: dict[str, int]
 
 
-def begin_trial(gpu: Gpu, vm: Vm, *, now: datetime) -> Attachment:
-    """Puts an idle card into a VM, for no one's reservation. A quarantined card may be tried."""
-    with changing(gpu.host_id) as host:
-        gpu.refresh_from_db()
-        vm.refresh_from_db()
-        if not gpu.enabled or not gpu.present:
-            raise Conflict(f"{gpu} is not enabled, and BioCloud touches no other.")
-        if obstacle := host_obstacle(host) or gpu_obstacle(gpu) or vm_obstacle(vm):
-            raise Conflict(obstacle)
-        if gpu.held_by_id is not None or gpu.attachments.open().exists():
-            raise Conflict(f"{gpu} is in use.")
-        if vm.attachments.open().exists():
-            raise Conflict(f"{vm} has a GPU, and its work must not be put at risk. Choose another VM.")
-        waiting = Reservation.objects.filter(vm__host=host, state=State.QUEUED, estimated_start__isnull=False)
-        if not gpu.quarantine and waiting.exists():
-            raise Conflict(f"People are waiting for the GPUs of {host.name}.")
-        audit.record(None, "gpu.tried", f"{gpu} in {vm} on {host}.", now)
-        return attachments.want(gpu, vm, now, trial_until=now + TRIAL_LIFE)
+def preview(actor: User | None, window: MaintenanceWindow, *, now: datetime) -> Impact:
+    require_administrator(actor)
+    _check(window, now)
+    with locked(window.host_id) as host:
+        return _impact(host, window, now)
 
 
-def end_trial(trial: Attachment, *, now: datetime) -> None:
-    with changing(trial.gpu.host_id):
-        policy = Policy.current()
-        only = Attachment.objects.filter(pk=trial.pk)
-        attachments.release(only, now, grace=policy.drain_grace, stuck_after=policy.stuck_after)
+def schedule(actor: User | None, window: MaintenanceWindow, accepted_losses: Collection[int], *, now: datetime) -> None:
+    """Refuses if it would hurt a reservation that is not among those whose ids the administrator was shown."""
+    require_administrator(actor)
+    _check(window, now)
+    with changing(window.host_id) as host:
+        if unseen := [one for one in _impact(host, window, now).losses if one.pk not in accepted_losses]:
+            names = ", ".join(f"{one.pk} ({one.user.username})" for one in unseen)
+            raise Conflict(f"It would also cut reservations that you were not shown: {names}. Look again.")
+        window.save()
+        audit.record(actor, "maintenance.scheduled", _describe(window), now)
+
+
+def cancel(actor: User | None, window: MaintenanceWindow, *, now: datetime) -> None:
+    """One that has begun ends now. What was shortened for it can be extended again."""
+    require_administrator(actor)
+    with changing(window.host_id):
+        if window.end <= now:
+            raise Conflict(f"{window} is over, and its record is kept.")
+        audit.record(actor, "maintenance.cancelled", _describe(window), now)
+        if window.start < now:
+            window.end = now
+            window.save(update_fields=["end"])
+        else:
+            window.delete()
+
+
+def _check(window: MaintenanceWindow, now: datetime) -> None:
+    if window.gpu is not None and window.gpu.host_id != window.host_id:
+        raise Invalid(f"{window.gpu} is not in the host {window.host.name}.", field="gpu")
+    if window.end <= max(window.start, now):
+        raise Invalid("It must end after it starts, and in the future.", field="end")
+    if window.end > now + FURTHEST_AHEAD:
+        raise Invalid("It must end within ten years. To keep a GPU out for good, disable it.", field="end")
+
+
+def _impact(host: Host, window: MaintenanceWindow, now: datetime) -> Impact:
+    before, after = (Reading(host, Policy.current(), now, proposed).scene for proposed in (None, window))
+    old, new = plan(before), plan(after)
+    losses = {
+        hold.id: f"It would end at {describe_moment(max(hold.closing, now))}, and not at {describe_moment(hold.end)}."
+        for hold, unchanged in zip(after.holds, before.holds, strict=True)
+        if hold.closing < min(hold.end, unchanged.closing)
+    }
+    losses |= {one.id: lack for one in after.bookings if (lack := shortfall(one, new)) not in ("", shortfall(one, old))}
+    old_starts = {slot.request.id: slot.start for slot in old.slots}
+    delayed = Counter(slot.request.user for slot in new.slots if slot.start > old_starts.get(slot.request.id, now))
+    hurt = Reservation.objects.filter(pk__in=losses).select_related("user").order_by("pk")
+    return Impact(
+        {reservation: losses[reservation.pk] for reservation in hurt},
+        {user.username: delayed[user.pk] for user in User.objects.filter(pk__in=delayed).order_by("username")},
+    )
+
+
+def _describe(window: MaintenanceWindow) -> str:
+    return f"{window}, from {describe_moment(window.start)} to {describe_moment(window.end)}: {window.reason}"

@@ -5,6 +5,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from gpuadmin.locking import announce_everywhere
 from portal.access import require_administrator
 from portal.actions import audit
 from portal.durations import describe_duration
@@ -13,9 +14,10 @@ from portal.refusals import Invalid
 
 
 @transaction.atomic
-def change_policy(actor: User | None, changes: Mapping[str, timedelta | str], *, now: datetime) -> None:
+def change_policy(actor: User | None, changes: Mapping[str, timedelta | str | bool], *, now: datetime) -> None:
     """Reservations that were already accepted keep their length."""
     require_administrator(actor)
+    announce_everywhere()
     policy = Policy.current()
     for field, value in changes.items():
         setattr(policy, field, value)

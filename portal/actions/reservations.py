@@ -1,33 +1,46 @@
-"""What users do: ask for GPUs, and give them back."""
+"""What users do: ask for GPUs, keep them for longer, and give them back."""
 
 from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
 
-from gpuadmin.availability import vm_obstacle
-from gpuadmin.locking import announce_change, changing, locked
-from gpuadmin.models import Host, Vm
-from portal import access, timeline
-from portal.actions import audit, lifecycle
+from gpuadmin.locking import announce_change, changing, locked, save_changes
+from gpuadmin.models import Vm
+from portal import access
+from portal.actions import audit, bookings, checks, lifecycle
 from portal.durations import describe_duration
-from portal.models import SHORTEST_RESERVATION, Policy, Reservation, State
-from portal.planning.pools import Card, Need, pools
-from portal.refusals import Conflict, Forbidden, Invalid
+from portal.models import HOLDING_STATES, SHORTEST_RESERVATION, WAITING_STATES, Policy, Reservation, State
+from portal.moments import describe_moment
+from portal.planning.holding import room_for
+from portal.planning.planner import plan
+from portal.planning.pools import Need
+from portal.refusals import Conflict, Invalid
+from portal.timeline import forecasts
+from portal.timeline.quotas import Quotas
+from portal.timeline.reading import Reading
 
 ONE_GPU = Need()
+# Estimates move a little all the time.
+LATE_BY = timedelta(minutes=15)
 
 
 def reserve(
-    user: User, vm_id: int, duration: timedelta, *, need: Need = ONE_GPU, label: str = "", now: datetime
+    user: User,
+    vm_id: int,
+    duration: timedelta,
+    *,
+    start: datetime | None = None,
+    need: Need = ONE_GPU,
+    label: str = "",
+    auto_extend: bool = True,
+    now: datetime,
 ) -> Reservation:
-    """Joins the queue of the VM's host."""
-    _check_duration(duration)
+    """Books from `start`. With none, it joins the queue of the VM's host."""
     with changing(access.get_vm(user, vm_id).host_id) as host:
-        vm = access.get_vm(user, vm_id)
-        _check_vm(user, vm, host)
-        _check_need(need, host)
-        _check_ports(need, vm, host)
-        reservation = Reservation.objects.create(
+        vm, policy, quotas = access.get_vm(user, vm_id), Policy.current(), Quotas(now)
+        checks.check_length(duration, quotas.longest_reservation(user.pk, policy))
+        checks.check_hardware(user, vm, host, need)
+        reservation = Reservation(
             user=user,
             vm=vm,
             created_at=now,
@@ -36,78 +49,97 @@ def reserve(
             gpu_model=need.model,
             min_memory_gb=need.min_memory_gb,
             label=label,
+            auto_extend=auto_extend,
         )
-        detail = f"{need.count} GPU(s) in {vm.name} on {host.name} for {describe_duration(duration)}."
-        audit.record(user, "reservation.requested", detail, now, reservation)
-        # The scheduler would do this in a moment, but the answer should already carry a position.
-        queued = timeline.queued_on(host)
-        timeline.store_forecasts(queued, timeline.plan_queue(host, queued, now), now)
+        detail = f"{need.count} GPU(s) in {vm.name} on {host.name} for {describe_duration(duration)}"
+        if start is None:
+            _check_can_queue(reservation, quotas, now)
+            reservation.save()
+            _give_first_forecast(reservation, Reading(host, policy, now))
+            audit.record(user, "reservation.requested", f"{detail}.", now, reservation)
+        else:
+            start = bookings.promise(reservation, need, start, Reading(host, policy, now))
+            audit.record(user, "reservation.booked", f"{detail}, from {describe_moment(start)}.", now, reservation)
         return access.get_reservation(user, reservation.pk)
+
+
+def extend(actor: User, reservation_id: int, by: timedelta, *, now: datetime) -> Reservation:
+    """It may delay no booking and no waiter."""
+    with changing(access.get_reservation(actor, reservation_id).vm.host_id) as host:
+        reservation = access.get_reservation(actor, reservation_id)
+        if reservation.state not in (State.BOOKED, State.ACTIVE):
+            advice = "Extend it once it has started." if reservation.state in ("queued", "attaching") else "Ask anew."
+            raise Conflict(f"{reservation} is {reservation.state}. {advice}")
+        if by < SHORTEST_RESERVATION:
+            raise Invalid(f"Extend it by at least {describe_duration(SHORTEST_RESERVATION)}.", field="by")
+        reading = Reading(host, Policy.current(), now)
+        longest = reading.quotas.longest_reservation(reservation.user_id, reading.policy)
+        checks.check_length(reservation.duration + by, longest, field="by")
+        if reservation.state == State.BOOKED:
+            bookings.lengthen(actor, reservation, by, reading)
+            return reservation
+        hold = next(hold for hold in reading.scene.holds if hold.id == reservation.pk)
+        room = room_for(plan(reading.scene).timeline, hold)
+        if hold.end + by > room.until:
+            raise bookings.too_long(room.until, forecasts.describe_barrier(room.barrier))
+        lifecycle.prolong(reservation, by, now, actor)
+        return reservation
+
+
+def change(
+    actor: User,
+    reservation_id: int,
+    *,
+    start: datetime | None = None,
+    duration: timedelta | None = None,
+    now: datetime,
+    **settings: str | bool,
+) -> Reservation:
+    """`start` and `duration` move a booking that has not begun. `settings` apply to any that has not ended."""
+    with changing(access.get_reservation(actor, reservation_id).vm.host_id) as host:
+        reservation = access.get_reservation(actor, reservation_id)
+        check_not_over(reservation)
+        for field, value in settings.items():
+            if field not in ("label", "auto_extend", "idle_exempt"):
+                raise TypeError(f"{field} is not a setting of a reservation.")
+            if field == "idle_exempt":
+                access.require_administrator(actor)
+            if save_changes(reservation, **{field: value}):
+                audit.record(actor, "reservation.changed", f"{field} is now '{value}'.", now, reservation)
+        if start is not None or duration is not None:
+            bookings.move(actor, reservation, start, duration, Reading(host, Policy.current(), now))
+        return reservation
 
 
 def release(actor: User, reservation_id: int, *, now: datetime) -> Reservation:
     """Ends a reservation, or cancels it if it has not begun. Safe to repeat."""
     with locked(access.get_reservation(actor, reservation_id).vm.host_id) as host:
         reservation = access.get_reservation(actor, reservation_id)
-        if reservation.state in (State.QUEUED, State.ATTACHING, State.ACTIVE):
-            verb = "Released" if reservation.state == State.ACTIVE else "Cancelled"
-            lifecycle.end(reservation, f"{verb} by {actor.username}.", now, actor=actor)
+        if reservation.state in WAITING_STATES + HOLDING_STATES:
+            reason = f"{'Released' if reservation.state == State.ACTIVE else 'Cancelled'} by {actor.username}."
+            if actor == reservation.user:
+                lifecycle.end(reservation, reason, now, actor=actor)
+            else:
+                lifecycle.take_away(reservation, reason, now, actor)
             announce_change(host)
         return reservation
 
 
-def _check_duration(duration: timedelta) -> None:
-    if duration < SHORTEST_RESERVATION:
-        raise Invalid(f"A reservation must last at least {describe_duration(SHORTEST_RESERVATION)}.", field="duration")
-    longest = Policy.current().longest_reservation
-    if duration > longest:
-        raise Invalid(f"A reservation can last at most {describe_duration(longest)}.", field="duration")
+def check_not_over(reservation: Reservation) -> None:
+    if reservation.state not in WAITING_STATES + HOLDING_STATES:
+        raise Conflict(f"{reservation} is {reservation.state}, and its record cannot be changed.")
 
 
-def _check_vm(user: User, vm: Vm, host: Host) -> None:
-    if vm.owner_id != user.pk:
-        owner = vm.owner.username if vm.owner else "no one"
-        raise Forbidden(f"{vm.name} belongs to {owner}. Only a VM's owner can reserve a GPU for it.", field="vm")
-    if host.state == Host.State.UNREACHABLE:
-        raise Conflict(
-            f"{vm.name} is on the host {host.name}, which is unreachable. Try again later, or tell an administrator.",
-            field="vm",
-        )
+def _check_can_queue(reservation: Reservation, quotas: Quotas, now: datetime) -> None:
+    vm = reservation.vm
     if vm.state == Vm.State.STOPPED and vm.start_owed_since is None:
         raise Conflict(f"{vm.name} is stopped. Start it, then ask again.", field="vm")
-    if vm.state == Vm.State.MISSING:
-        raise Conflict(vm_obstacle(vm), field="vm")
+    for limit in quotas.limits_of(reservation.user_id):
+        if limit.open_ledger(now).earliest(now, reservation.gpu_count, reservation.duration) is None:
+            raise Conflict(f"By itself it is over {limit.name}, so it could never start. Ask for less.")
 
 
-def _check_ports(need: Need, vm: Vm, host: Host) -> None:
-    if vm.cold_plug or vm.ports is None or need.count <= vm.ports:
-        return
-    if not host.gpus.filter(enabled=True, present=True, cold_plug=True).exists():
-        raise Conflict(
-            f"{vm.name} has room for {vm.ports} GPU(s). "
-            f"Ask an administrator to run `manage.py prepare_vm {vm.name} --gpus {need.count}`.",
-            field="gpu_count" if vm.ports else "vm",
-        )
-
-
-def _check_need(need: Need, host: Host) -> None:
-    """Refuses what this host could not give even if all its GPUs were free."""
-    if need.count < 1:
-        raise Invalid("Ask for at least 1 GPU.", field="gpu_count")
-    cards = [Card(gpu.pk, gpu.model, gpu.memory_bytes) for gpu in host.gpus.filter(enabled=True, present=True)]
-    if not cards:
-        raise Conflict(f"The host {host.name} has no enabled GPU. Ask an administrator to enable one.", field="vm")
-    if not pools(cards, Need(model=need.model)):
-        models = ", ".join(sorted({card.model for card in cards}))
-        raise Invalid(f"The host {host.name} has no {need.model!r}. It has: {models}.", field="gpu_model")
-    largest = max(map(len, pools(cards, need)), default=0)
-    if not largest:
-        raise Invalid(
-            f"The host {host.name} has no such GPU that is known to have {need.min_memory_gb:g} GB of memory.",
-            field="min_memory_gb",
-        )
-    if need.count > largest:
-        raise Invalid(
-            f"You asked for {need.count} GPUs, but the host {host.name} can give at most {largest} of one model.",
-            field="gpu_count",
-        )
+def _give_first_forecast(reservation: Reservation, reading: Reading) -> None:
+    """The scheduler sees to everyone else's in a moment, but the answer should already carry this one."""
+    outlook = forecasts.outlooks(reading, plan(reading.scene))[reservation.pk]
+    save_changes(reservation, late_at=(outlook.estimated_start or reading.now) + LATE_BY, **outlook._asdict())

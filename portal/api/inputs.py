@@ -1,7 +1,7 @@
 """The shapes of request bodies. What the values may be is for the actions to say."""
 
 import math
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -9,6 +9,7 @@ from rest_framework import serializers
 
 from portal.durations import parse_duration
 from portal.models import LABEL_LENGTH
+from portal.moments import parse_moment
 
 
 class StrictInput(serializers.Serializer[Any]):
@@ -23,12 +24,19 @@ class StrictInput(serializers.Serializer[Any]):
 
 class DurationInput(serializers.Field[timedelta, object, float, Any]):
     def to_internal_value(self, data: object) -> timedelta:
-        return parse_duration(data, bare_seconds=True)
+        return parse_duration(data, bare_seconds=True, field=str(self.field_name))
+
+
+class MomentInput(serializers.Field[datetime, object, str, Any]):
+    def to_internal_value(self, data: object) -> datetime:
+        return parse_moment(data, field=str(self.field_name))
 
 
 class ReservationInput(StrictInput):
     vm = serializers.IntegerField()
     duration = DurationInput()
+    start = MomentInput(default=None, allow_null=True)
+    auto_extend = serializers.BooleanField(default=True)
     gpu_count = serializers.IntegerField(default=1)
     gpu_model = serializers.CharField(default="", allow_blank=True, allow_null=True, max_length=100)
     min_memory_gb = serializers.FloatField(default=None, allow_null=True, min_value=0)
@@ -38,6 +46,22 @@ class ReservationInput(StrictInput):
         if value is not None and not math.isfinite(value):
             raise serializers.ValidationError("A finite number is required.")
         return value
+
+
+class ReservationChanges(StrictInput):
+    start = MomentInput(required=False)
+    duration = DurationInput(required=False)
+    auto_extend = serializers.BooleanField(required=False)
+    idle_exempt = serializers.BooleanField(required=False)
+    label = serializers.CharField(required=False, allow_blank=True, max_length=LABEL_LENGTH)  # type: ignore[assignment]
+
+
+class Extension(StrictInput):
+    by = DurationInput()
+
+
+class Justification(StrictInput):
+    reason = serializers.CharField()
 
 
 class GpuChanges(StrictInput):

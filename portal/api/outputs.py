@@ -1,13 +1,18 @@
 """The shapes of answers. A field that has been released is never removed or renamed."""
 
+from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
 from rest_framework import serializers
 
 from gpuadmin.models import Attachment, Host, Vm
-from portal.models import Reservation
+from portal.models import Notice, Reservation, State
 from portal.overview import GpuStatus
+
+
+def iso(moment: datetime | None) -> str | None:
+    return None if moment is None else serializers.DateTimeField().to_representation(moment)
 
 
 class HostOutput(serializers.ModelSerializer[Host]):
@@ -74,6 +79,9 @@ class ReservedGpuOutput(serializers.ModelSerializer[Attachment]):
 class ReservationOutput(serializers.ModelSerializer[Reservation]):
     user = serializers.CharField(source="user.username")
     duration = serializers.SerializerMethodField()
+    start = serializers.SerializerMethodField()
+    end = serializers.SerializerMethodField()
+    drain_at = serializers.SerializerMethodField()
     gpus = ReservedGpuOutput(source="attachments", many=True)
     failures = serializers.SerializerMethodField()
     charged_seconds = serializers.SerializerMethodField()
@@ -89,6 +97,9 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
             "gpu_count",
             "gpu_model",
             "min_memory_gb",
+            "booked_start",
+            "auto_extend",
+            "idle_exempt",
             "created_at",
             "state",
             "reason",
@@ -96,6 +107,7 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
             "estimated_start",
             "start",
             "end",
+            "drain_at",
             "gpus",
             "failures",
             "charged_seconds",
@@ -104,8 +116,26 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
     def get_duration(self, reservation: Reservation) -> float:
         return reservation.duration.total_seconds()
 
+    def get_start(self, reservation: Reservation) -> str | None:
+        is_promised = reservation.state in (State.BOOKED, State.ATTACHING)
+        return iso(reservation.booked_start if is_promised else reservation.start)
+
+    def get_end(self, reservation: Reservation) -> str | None:
+        if reservation.state == State.ATTACHING and reservation.booked_start is None:
+            return None
+        return iso(reservation.booked_end if reservation.state == State.BOOKED else reservation.end)
+
+    def get_drain_at(self, reservation: Reservation) -> str | None:
+        return iso(reservation.drain_at if reservation.state == State.ACTIVE else None)
+
     def get_failures(self, reservation: Reservation) -> list[str]:
         return [attachment.failure for attachment in reservation.failed_attachments.all()]
 
     def get_charged_seconds(self, reservation: Reservation) -> int:
         return reservation.charged_seconds(timezone.now())
+
+
+class NoticeOutput(serializers.ModelSerializer[Notice]):
+    class Meta:
+        model = Notice
+        fields = ["id", "reservation", "kind", "message", "created_at", "dismissed_at"]

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 
+from portal.api.outputs import iso
 from portal.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal
 
 STATUS_OF = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
@@ -16,12 +17,13 @@ ADVICE = {
 }
 
 
-def problem(status: int, detail: str, errors: dict[str, list[str]] | None = None) -> HttpResponse:
+def problem(status: int, detail: str, errors: dict[str, list[str]] | None = None, **members: object) -> HttpResponse:
     body: dict[str, Any] = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,
         "status": status,
         "detail": detail,
+        **members,
     }
     if errors:
         body["errors"] = errors
@@ -31,7 +33,10 @@ def problem(status: int, detail: str, errors: dict[str, list[str]] | None = None
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> HttpResponse | None:
     if isinstance(error, Refusal):
-        return problem(STATUS_OF[type(error)], str(error), {error.field: [str(error)]} if error.field else None)
+        hints = {name: iso(moment) for name, moment in error.hints.items()}
+        return problem(
+            STATUS_OF[type(error)], str(error), {error.field: [str(error)]} if error.field else None, **hints
+        )
     if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
         errors = {str(field): [str(message) for message in messages] for field, messages in error.detail.items()}
         detail = " ".join(f"{field}: {' '.join(messages)}" for field, messages in errors.items())

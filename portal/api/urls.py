@@ -11,5 +11,6 @@ router.register("hosts", views.HostViewSet, "host")
 router.register("gpus", views.GpuViewSet, "gpu")
 router.register("vms", views.VmViewSet, "vm")
 router.register("reservations", views.ReservationViewSet, "reservation")
+router.register("notices", views.NoticeViewSet, "notice")
 
 urlpatterns = [path("v1/", include(router.urls)), re_path("", problems.no_such_route)]

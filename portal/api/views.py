@@ -14,10 +14,10 @@ from rest_framework.viewsets import ReadOnlyModelViewSet
 
 from gpuadmin.models import Gpu, Host, Vm
 from portal import access
-from portal.actions import hardware, reservations
+from portal.actions import hardware, oversight, reservations
 from portal.api import inputs, outputs
 from portal.api.plumbing import ID, NewestFirst, read_json_object
-from portal.models import Reservation
+from portal.models import Notice, Reservation
 from portal.overview import gpu_statuses
 from portal.planning.pools import Need
 from portal.refusals import NotFound
@@ -92,6 +92,8 @@ class ReservationViewSet(LabViewSet[Reservation]):
             self.user,
             asked["vm"],
             asked["duration"],
+            start=asked["start"],
+            auto_extend=asked["auto_extend"],
             need=Need(asked["gpu_count"], asked["gpu_model"] or "", asked["min_memory_gb"]),
             label=asked["label"] or "",
             now=timezone.now(),
@@ -99,9 +101,39 @@ class ReservationViewSet(LabViewSet[Reservation]):
         location = reverse("api:reservation-detail", [reservation.pk], request=request)
         return Response(self.get_serializer(reservation).data, status.HTTP_201_CREATED, headers={"Location": location})
 
+    def partial_update(self, request: Request, pk: str) -> Response:
+        changes = self.read_body(inputs.ReservationChanges)
+        return self._show(reservations.change(self.user, int(pk), now=timezone.now(), **changes))
+
     @action(detail=True, methods=["post"])
     def release(self, request: Request, pk: str) -> Response:
-        return Response(self.get_serializer(reservations.release(self.user, int(pk), now=timezone.now())).data)
+        return self._show(reservations.release(self.user, int(pk), now=timezone.now()))
+
+    @action(detail=True, methods=["post"])
+    def extend(self, request: Request, pk: str) -> Response:
+        by = self.read_body(inputs.Extension)["by"]
+        return self._show(reservations.extend(self.user, int(pk), by, now=timezone.now()))
+
+    @action(detail=True, methods=["post"])
+    def revoke(self, request: Request, pk: str) -> Response:
+        reason = self.read_body(inputs.Justification)["reason"]
+        return self._show(oversight.revoke(self.user, int(pk), reason, now=timezone.now()))
+
+    @action(detail=True, methods=["post"], url_path="move-up")
+    def move_up(self, request: Request, pk: str) -> Response:
+        reason = self.read_body(inputs.Justification)["reason"]
+        return self._show(oversight.move_up(self.user, int(pk), reason, now=timezone.now()))
+
+    def _show(self, reservation: Reservation) -> Response:
+        return Response(self.get_serializer(reservation).data)
+
+
+class NoticeViewSet(LabViewSet[Notice]):
+    serializer_class = outputs.NoticeOutput
+    pagination_class = NewestFirst
+
+    def get_queryset(self) -> QuerySet[Notice]:
+        return self.user.notices.all()
 
 
 def _describe_gpus(gpus: Sequence[Gpu]) -> Any:

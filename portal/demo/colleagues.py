@@ -38,5 +38,11 @@ def ask(member: Member, duration: timedelta, clock: Clock) -> None:
     if user is not None and (vm := user.vms.first()):
         with suppress(Refusal):
             reservations.reserve(
-                user, vm.pk, duration, need=Need(member.gpu_count), label=member.label, now=clock.now()
+                user,
+                vm.pk,
+                duration,
+                need=Need(member.gpu_count),
+                label=member.label,
+                auto_extend=False,
+                now=clock.now(),
             )

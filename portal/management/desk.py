@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from gpuadmin.availability import host_obstacle
 from gpuadmin.models import Errand, Host
-from portal.actions import maintenance
+from portal.actions import checkups
 from portal.refusals import Conflict
 from portal.scheduler.service import Scheduler
 
@@ -42,10 +42,10 @@ class Desk:
     def ask(self, host: Host, errand: Callable[..., object], **arguments: str) -> Any:
         """`errand` is one of gpuadmin.errands.KINDS."""
         self.reach(host)
-        sent = maintenance.send_errand(host.pk, errand.__name__, arguments, now=timezone.now())
+        sent = checkups.send_errand(host.pk, errand.__name__, arguments, now=timezone.now())
         stored = Errand.objects.filter(pk=sent.pk)
         try:
-            self.wait_until(lambda: not stored.filter(done=False).exists(), maintenance.ERRAND_LIFE.total_seconds())
+            self.wait_until(lambda: not stored.filter(done=False).exists(), checkups.ERRAND_LIFE.total_seconds())
             answered = stored.filter(done=True).first()
         finally:
             # It may hold a VM's secrets.

@@ -10,17 +10,57 @@ class Migration(migrations.Migration):
     initial = True
 
     dependencies = [
+        ("auth", "0012_alter_user_first_name_max_length"),
         ("gpuadmin", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
+            name="RecentUse",
+            fields=[
+                (
+                    "user",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                ("gpu_seconds", models.FloatField(default=0)),
+                ("at", models.DateTimeField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="SchedulerHeartbeat",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.DateTimeField()),
             ],
+        ),
+        migrations.CreateModel(
+            name="Webhook",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=100, unique=True)),
+                (
+                    "url",
+                    models.CharField(
+                        help_text="An incoming webhook of Slack, Mattermost or the like. It is sent everyone's notices.",
+                        max_length=2000,
+                        validators=[django.core.validators.URLValidator(schemes=["https", "http"])],
+                        verbose_name="URL",
+                    ),
+                ),
+                ("kinds", models.JSONField(blank=True, default=list, help_text="Choose none for all.")),
+                ("created_at", models.DateTimeField(editable=False)),
+                ("problem", models.TextField(blank=True, editable=False, help_text="Why the last attempt failed.")),
+            ],
+            options={
+                "ordering": ["name"],
+            },
         ),
         migrations.CreateModel(
             name="Policy",
@@ -30,10 +70,71 @@ class Migration(migrations.Migration):
                     "longest_reservation",
                     models.DurationField(
                         default=datetime.timedelta(days=7),
-                        help_text="Each time here is written as days, then hours:minutes:seconds.",
+                        help_text="With all its extensions.",
                         validators=[
                             django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
                             django.core.validators.MaxValueValidator(datetime.timedelta(days=366)),
+                        ],
+                    ),
+                ),
+                (
+                    "queue_order",
+                    models.CharField(
+                        choices=[
+                            ("fair", "Short work and light users first, with ageing"),
+                            ("arrival", "Order of arrival"),
+                        ],
+                        default="fair",
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "expiry_warning",
+                    models.DurationField(
+                        default=datetime.timedelta(seconds=600),
+                        help_text="How long before its end a reservation is extended or warned, but at most a quarter of its length.",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=1)),
+                        ],
+                    ),
+                ),
+                (
+                    "reclaim_idle",
+                    models.BooleanField(
+                        default=True, help_text="Take an idle GPU back when someone is waiting for it."
+                    ),
+                ),
+                (
+                    "idle_after",
+                    models.DurationField(
+                        default=datetime.timedelta(seconds=1800),
+                        help_text="How long every reading must show 0% before its holder is warned.",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=5)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=7)),
+                        ],
+                    ),
+                ),
+                (
+                    "idle_grace",
+                    models.DurationField(
+                        default=datetime.timedelta(seconds=600),
+                        help_text="How long after that warning the GPU can be taken.",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=1)),
+                        ],
+                    ),
+                ),
+                (
+                    "plug_time",
+                    models.DurationField(
+                        default=datetime.timedelta(seconds=10),
+                        help_text="Allowed for an unplug. Before a booking, the outgoing drain begins this long plus its grace ahead.",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(0)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(seconds=3600)),
                         ],
                     ),
                 ),
@@ -84,6 +185,17 @@ class Migration(migrations.Migration):
                         verbose_name="stopped VM grace",
                     ),
                 ),
+                (
+                    "booking_grace",
+                    models.DurationField(
+                        default=datetime.timedelta(seconds=900),
+                        help_text="How long after its start a booking waits for a VM that cannot take a GPU.",
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=1)),
+                        ],
+                    ),
+                ),
             ],
             options={
                 "verbose_name_plural": "policy",
@@ -96,15 +208,21 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("created_at", models.DateTimeField()),
                 ("duration", models.DurationField()),
+                ("booked_start", models.DateTimeField(blank=True, null=True)),
+                ("pool", models.TextField(blank=True)),
+                ("auto_extend", models.BooleanField(default=True)),
                 ("gpu_count", models.PositiveSmallIntegerField(default=1, verbose_name="GPU count")),
                 ("gpu_model", models.TextField(blank=True, verbose_name="GPU model")),
                 ("min_memory_gb", models.FloatField(blank=True, null=True, verbose_name="least memory (GB)")),
                 ("label", models.CharField(blank=True, max_length=200)),
+                ("moved_up_at", models.DateTimeField(blank=True, null=True)),
+                ("idle_exempt", models.BooleanField(default=False, verbose_name="exempt from idle reclaim")),
                 (
                     "state",
                     models.CharField(
                         choices=[
                             ("queued", "Queued"),
+                            ("booked", "Booked"),
                             ("attaching", "Attaching"),
                             ("active", "Active"),
                             ("releasing", "Releasing"),
@@ -124,6 +242,7 @@ class Migration(migrations.Migration):
                         blank=True,
                         choices=[
                             ("queued", "Queued"),
+                            ("booked", "Booked"),
                             ("attaching", "Attaching"),
                             ("active", "Active"),
                             ("releasing", "Releasing"),
@@ -135,9 +254,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("start", models.DateTimeField(blank=True, null=True)),
-                ("end", models.DateTimeField(blank=True, null=True)),
+                ("end", models.DateTimeField(blank=True, db_index=True, null=True)),
+                ("auto_extended_by", models.DurationField(default=datetime.timedelta)),
+                ("early_drain_at", models.DateTimeField(blank=True, null=True)),
+                ("reclaimable_at", models.DateTimeField(blank=True, null=True)),
                 ("queue_position", models.PositiveIntegerField(blank=True, null=True)),
                 ("estimated_start", models.DateTimeField(blank=True, null=True)),
+                ("late_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "attachments",
                     models.ManyToManyField(blank=True, related_name="reservations", to="gpuadmin.attachment"),
@@ -201,6 +324,48 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Notice",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[
+                            ("started", "has started"),
+                            ("needed", "cannot go on extending itself"),
+                            ("ending_soon", "ends soon"),
+                            ("idle", "is idle"),
+                            ("delayed", "is delayed"),
+                            ("revoked", "was cut short"),
+                            ("failed", "has failed"),
+                        ],
+                        max_length=16,
+                    ),
+                ),
+                ("occasion", models.TextField(blank=True)),
+                ("message", models.TextField()),
+                ("created_at", models.DateTimeField(db_index=True)),
+                ("dismissed_at", models.DateTimeField(blank=True, null=True)),
+                ("mailed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="notices", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "reservation",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="notices", to="portal.reservation"
+                    ),
+                ),
+                ("posted_to", models.ManyToManyField(blank=True, related_name="notices", to="portal.webhook")),
+            ],
+            options={
+                "ordering": ["-pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="Alert",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -227,6 +392,131 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
+        migrations.CreateModel(
+            name="MaintenanceWindow",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("start", models.DateTimeField()),
+                ("end", models.DateTimeField()),
+                ("reason", models.CharField(help_text="Everyone can read this.", max_length=200)),
+                (
+                    "gpu",
+                    models.ForeignKey(
+                        blank=True,
+                        help_text="Leave this empty for the whole host.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="maintenance_windows",
+                        to="gpuadmin.gpu",
+                        verbose_name="GPU",
+                    ),
+                ),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="maintenance_windows",
+                        to="gpuadmin.host",
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["start", "pk"],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("end__gt", models.F("start"))), name="maintenance_takes_time"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Quota",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "gpus_at_once",
+                    models.PositiveSmallIntegerField(
+                        blank=True,
+                        help_text="Leave a field empty for no limit.",
+                        null=True,
+                        verbose_name="GPUs at once",
+                    ),
+                ),
+                (
+                    "gpu_hours_a_week",
+                    models.FloatField(
+                        blank=True,
+                        help_text="A week begins on Monday at 00:00, in the lab's time zone.",
+                        null=True,
+                        validators=[
+                            django.core.validators.MinValueValidator(0),
+                            django.core.validators.MaxValueValidator(1000000),
+                        ],
+                        verbose_name="GPU-hours a week",
+                    ),
+                ),
+                (
+                    "longest_reservation",
+                    models.DurationField(
+                        blank=True,
+                        null=True,
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(seconds=1)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=366)),
+                        ],
+                    ),
+                ),
+                (
+                    "book_ahead",
+                    models.DurationField(
+                        blank=True,
+                        null=True,
+                        validators=[
+                            django.core.validators.MinValueValidator(datetime.timedelta(0)),
+                            django.core.validators.MaxValueValidator(datetime.timedelta(days=3660)),
+                        ],
+                        verbose_name="how far ahead",
+                    ),
+                ),
+                (
+                    "group",
+                    models.OneToOneField(
+                        blank=True,
+                        help_text="Its members share the GPUs and the hours. Choose neither for the default that each person has.",
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="quota",
+                        to="auth.group",
+                    ),
+                ),
+                (
+                    "user",
+                    models.OneToOneField(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="quota",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["pk"],
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("user", None), ("group", None), _connector="OR"),
+                        name="quota_has_one_subject",
+                        violation_error_message="A quota is for a person or for a group, not both.",
+                    ),
+                    models.UniqueConstraint(
+                        models.Value(1),
+                        condition=models.Q(("group", None), ("user", None)),
+                        name="one_default_quota",
+                        violation_error_message="There is already a default quota.",
+                    ),
+                ],
+            },
+        ),
         migrations.AddConstraint(
             model_name="reservation",
             constraint=models.CheckConstraint(
@@ -238,5 +528,13 @@ class Migration(migrations.Migration):
             constraint=models.CheckConstraint(
                 condition=models.Q(("duration__gt", datetime.timedelta(0))), name="reservation_wants_time"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="notice",
+            index=models.Index(condition=models.Q(("dismissed_at", None)), fields=["user"], name="notices_on_the_page"),
+        ),
+        migrations.AddConstraint(
+            model_name="notice",
+            constraint=models.UniqueConstraint(fields=("reservation", "kind", "occasion"), name="said_only_once"),
         ),
     ]

@@ -1,92 +1,147 @@
-"""Plans one host's queue, in order of arrival.
+"""Plans one host's queue, in the room that holds, maintenance and bookings leave.
 
-Each request in turn claims the cards that it could have soonest, for its whole duration. Later
-requests see those cards as taken, so none can delay an earlier one. A request starts when all the
-cards that it claims are free now; it never holds some while it waits for the rest.
+Each request in turn takes the earliest slot that fits it, whole. Later ones see that slot as taken, so they
+may fill gaps ahead of it but cannot delay it. A request starts when its slot is now and its cards are free:
+it never holds some while it waits for the rest. Nothing is remembered from one plan to the next.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
-from portal.planning.pools import Card, Need, pools
+from portal.planning.limits import Limit
+from portal.planning.order import in_turn
+from portal.planning.pools import Card
+from portal.planning.scene import Request, Scene
+from portal.planning.supply import Supply
+from portal.planning.timeline import Timeline
 
 
-@dataclass(frozen=True)
-class Request:
-    id: int
-    need: Need
-    duration: timedelta
-    # Why it cannot run at present, whatever is free.
-    obstacle: str = ""
-
-
-@dataclass(frozen=True)
-class Forecast:
+class Forecast(NamedTuple):
     position: int
     estimated_start: datetime | None
     reason: str
 
 
-@dataclass
+class Slot(NamedTuple):
+    request: Request
+    supply: Supply
+    start: datetime
+    # The cards that it can have now, if any.
+    cards: list[Card]
+    # What keeps it from an earlier start, if not a lack of cards.
+    held_by: Limit | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
-    # Request id -> the ids of the cards that it can have now.
-    starts: dict[int, list[int]] = field(default_factory=dict)
+    timeline: Timeline
+    # Request or booking id -> the ids of the cards that it can have now.
+    starts: dict[int, list[int]]
+    # In their turn, with those that a limit holds back last.
+    slots: list[Slot]
     # Request id -> forecast, for every request that has to wait.
-    forecasts: dict[int, Forecast] = field(default_factory=dict)
+    forecasts: dict[int, Forecast]
 
 
-class Opening(NamedTuple):
-    """When a card can next be had. Sorts soonest first, then free before overdue, then hot before cold."""
-
-    at: datetime
-    taken: bool
-    cold: bool
-    card: int
-
-
-def plan(now: datetime, cards: Sequence[Card], requests: Iterable[Request]) -> Plan:
-    """`requests` come oldest first."""
-    openings = {
-        card.id: Opening(max(now, card.busy_until or now), card.busy_until is not None, card.cold, card.id)
-        for card in cards
-    }
-    waiters_for: dict[str, int] = dict.fromkeys((card.model for card in cards), 0)
-    model_of = {card.id: card.model for card in cards}
-    result = Plan()
-    unable = {}
-    for request in requests:
-        claim = None if request.obstacle else _soonest_claim(request.need, cards, openings)
-        if claim is None:
+def plan(scene: Scene, *, only_starts: bool = False) -> Plan:
+    """With `only_starts`, it stops as soon as nothing more can start, and forecasts nothing."""
+    timeline = Timeline(scene)
+    slots, held_back = [], []
+    unable: dict[int, str] = {}
+    for request in in_turn(scene):
+        if only_starts and not any(supply.free_cards for supply in timeline.supplies.values()):
+            break
+        if request.obstacle or not timeline.serving(request.need):
             unable[request.id] = request.obstacle or "Too few of the GPUs that it needs are in service."
             continue
-        start = claim[-1].at
-        if any(opening.taken for opening in claim):
-            model = model_of[claim[0].card]
-            reason = _reason(waiters_for[model], request.need.count)
-            result.forecasts[request.id] = Forecast(len(result.forecasts) + 1, start, reason)
-            waiters_for[model] += 1
+        slot = _soonest_slot(timeline, request)
+        objection = timeline.first_objection(request.limits, slot.start, request.need.count, request.duration)
+        if objection is None:
+            slots.append(_take(timeline, slot))
+        elif allowed := _once_allowed(timeline, slot._replace(held_by=objection[0])):
+            # It must block no one else. But within its limits it keeps its turn, or its owner's others could starve it.
+            _count_against_limits(timeline, allowed)
+            held_back.append(slot._replace(held_by=objection[0]))
         else:
-            result.starts[request.id] = [opening.card for opening in claim]
-        for opening in claim:
-            openings[opening.card] = opening._replace(at=start + request.duration, taken=True)
-    # These block no one, so they are shown last. Each regains its place as soon as it can run.
+            unable[request.id] = _over(objection[0])
+    starts = timeline.starts | {slot.request.id: [card.id for card in slot.cards] for slot in slots if slot.cards}
+    if only_starts:
+        return Plan(timeline, starts, slots, {})
+    if held_back:
+        slots += _place_last(timeline, slots, held_back)
+    return Plan(timeline, starts, slots, _forecasts(slots, unable))
+
+
+def _soonest_slot(timeline: Timeline, request: Request) -> Slot:
+    scene, slots = timeline.scene, []
+    for supply in timeline.serving(request.need):
+        start = supply.earliest(scene.now, request.need, request.duration, scene.lead)
+        has_cards = len(supply.free_cards) - timeline.wanted_soon[supply.model] >= request.need.count
+        may_start = has_cards and start == scene.now
+        cards = supply.pick(request.need, start + request.duration + scene.lead) if may_start else []
+        slots.append(Slot(request, supply, start, cards))
+    return slots[0] if len(slots) == 1 else min(slots, key=_preference)
+
+
+def _preference(slot: Slot) -> tuple[datetime, bool, int, bool]:
+    reluctance = max((card.reluctance for card in slot.cards), default=0)
+    return slot.start, not slot.cards, reluctance, any(card.cold for card in slot.cards)
+
+
+def _once_allowed(timeline: Timeline, slot: Slot) -> Slot | None:
+    request, scene = slot.request, timeline.scene
+    start = timeline.earliest(slot.supply, slot.start, request.need, request.duration, request.limits, scene.lead)
+    return None if start is None else slot._replace(start=start, cards=[])
+
+
+def _place_last(timeline: Timeline, placed: list[Slot], held_back: list[Slot]) -> list[Slot]:
+    timeline.reopen_ledgers()
+    for slot in placed:
+        _count_against_limits(timeline, slot)
+    return [_take(timeline, _once_allowed(timeline, slot) or slot._replace(cards=[])) for slot in held_back]
+
+
+def _take(timeline: Timeline, slot: Slot) -> Slot:
+    end = slot.start + slot.request.duration
+    if slot.cards:
+        slot.supply.give(slot.cards, end)
+    else:
+        slot.supply.planned.take(slot.start, end, slot.request.need.count)
+    _count_against_limits(timeline, slot)
+    return slot
+
+
+def _count_against_limits(timeline: Timeline, slot: Slot) -> None:
+    if (request := slot.request).limits:
+        timeline.count_against(request.limits, slot.start, slot.start + request.duration, request.need.count)
+
+
+def _forecasts(slots: list[Slot], unable: dict[int, str]) -> dict[int, Forecast]:
+    """Positions follow the estimates. Those with none come last, and regain their turn as soon as they can run."""
+    forecasts: dict[int, Forecast] = {}
+    ahead: Counter[Supply] = Counter()
+    for slot in sorted((slot for slot in slots if not slot.cards), key=lambda slot: slot.start):
+        forecasts[slot.request.id] = Forecast(len(forecasts) + 1, slot.start, _reason(slot, ahead[slot.supply]))
+        ahead[slot.supply] += 1
     for request_id, reason in unable.items():
-        result.forecasts[request_id] = Forecast(len(result.forecasts) + 1, None, reason)
-    return result
+        forecasts[request_id] = Forecast(len(forecasts) + 1, None, reason)
+    return forecasts
 
 
-def _soonest_claim(need: Need, cards: Sequence[Card], openings: dict[int, Opening]) -> list[Opening] | None:
-    claims = [
-        sorted(openings[card.id] for card in pool)[: need.count]
-        for pool in pools(cards, need)
-        if len(pool) >= need.count
-    ]
-    return min(claims, key=lambda claim: claim[-1], default=None)
-
-
-def _reason(ahead: int, count: int) -> str:
+def _reason(slot: Slot, ahead: int) -> str:
+    count = slot.request.need.count
+    if slot.held_by is not None:
+        return _over(slot.held_by)
     if ahead:
         return f"Behind {ahead} request{'s' if ahead > 1 else ''}."
+    if any(window.end == slot.start for card in slot.supply.cards for window in card.maintenance):
+        return "Waiting until after maintenance."
+    if sum(map(slot.request.need.accepts, slot.supply.free_cards)) >= count:
+        return "It would not finish before the free GPUs are needed for a booking or for maintenance."
     return "Waiting for a GPU to come free." if count == 1 else f"Waiting for {count} GPUs to be free at once."
+
+
+def _over(limit: Limit) -> str:
+    return f"Over {limit.name}."

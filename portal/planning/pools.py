@@ -5,9 +5,23 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
+from typing import NamedTuple
+
+from portal.planning.profile import FOREVER
 
 # Decimal, because a card sold as "16 GB" reports about 15 GiB, which is 16.1 GB.
 BYTES_PER_GB = 10**9
+
+
+class Span(NamedTuple):
+    """Half-open: one may start at the instant that another ends."""
+
+    start: datetime
+    end: datetime
+
+    def overlaps(self, start: datetime, end: datetime) -> bool:
+        return self.start < end and start < self.end
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,15 @@ class Card:
     busy_until: datetime | None = None
     # Taking it restarts the VM.
     cold: bool = False
+    maintenance: tuple[Span, ...] = ()
+    # Among free cards, one with a higher number is given out only if those with a lower are too few.
+    reluctance: int = 0
+
+    def next_maintenance(self, moment: datetime) -> datetime:
+        """The start of the first window that is not over by then."""
+        if not self.maintenance:
+            return FOREVER
+        return min((window.start for window in self.maintenance if window.end > moment), default=FOREVER)
 
 
 @dataclass(frozen=True)
@@ -33,7 +56,7 @@ class Need:
         if card.id in self.avoid:
             return False
         # Whole words, so that "A10" does not ask for an A100.
-        if not _words(self.model) <= _words(card.model):
+        if self.model and not _words(self.model) <= _words(card.model):
             return False
         return not self.min_memory_gb or (card.memory_bytes or 0) >= self.min_memory_gb * BYTES_PER_GB
 
@@ -46,5 +69,6 @@ def pools(cards: Iterable[Card], need: Need) -> list[list[Card]]:
     return list(by_model.values())
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"\w+", text.casefold()))
+@lru_cache(maxsize=256)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", text.casefold()))

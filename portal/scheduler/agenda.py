@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.models import Host
@@ -20,6 +20,7 @@ class Agenda:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._passed: dict[int, Passed] = {}
+        self._awake_since: datetime | None = None
 
     def run_due_passes(self, hosts: Iterable[Host]) -> list[int]:
         """Returns the ids of the hosts that have changed since the last call, by these passes or otherwise."""
@@ -44,8 +45,9 @@ class Agenda:
 
     def _pass(self, host: Host) -> Passed:
         now = self._clock.now()
+        self._awake_since = self._awake_since or now
         try:
-            return run_pass(host.pk, now)
+            return run_pass(host.pk, now, self._awake_since)
         except Exception:
             # One host's bad row must not stop the others.
             logger.exception("The pass over %s failed, and will be tried again", host)

@@ -11,13 +11,13 @@ from gpuadmin.models import Attachment, Host, Vm
 logger = logging.getLogger(__name__)
 
 
-def update_alerts(host: Host, held: list[Attachment], now: datetime) -> bool:
-    """Says whether any changed."""
+def update_alerts(host: Host, held: list[Attachment], broken_promises: dict[int, str], now: datetime) -> bool:
+    """Says whether any changed. `broken_promises` describes each booking that no longer fits, by its id."""
     if host.state == Host.State.CONNECTING:
         return False
     standing = {alert.key: alert for alert in host.alerts.filter(cleared_at=None)}
     changed = False
-    for key, message in _troubles(host, held):
+    for key, message in [*_troubles(host, held), *((f"booking:{pk}", text) for pk, text in broken_promises.items())]:
         if alert := standing.pop(key, None):
             changed |= save_changes(alert, message=message)
         else:

@@ -1,19 +1,22 @@
-"""Mails alerts to the administrators. It has a thread of its own, so a dead mail server delays no hand-over."""
+"""Mails alerts to the administrators, and notices to their owners. Each is marked only once it has gone."""
 
 import logging
+from collections import defaultdict
 from datetime import timedelta
+from smtplib import SMTPDataError, SMTPNotSupportedError, SMTPRecipientsRefused
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.core.mail import send_mail
+from django.core.mail import EmailMessage, send_mail
 
 from gpuadmin.drivers.clock import Clock
-from portal.models import Alert
+from portal.models import Alert, Notice
 
 # A restart of libvirtd is not worth a mail.
 LASTING = timedelta(seconds=30)
 PAUSE_SECONDS = 10
-RETRY_SECONDS = 120
+NOTICE_PAUSE_SECONDS = 3
+RETRY_SECONDS = 60
 
 logger = logging.getLogger(__name__)
 
@@ -38,3 +41,48 @@ class AlertMailer:
 
     def close(self) -> None:
         """What is unsent stays in the database."""
+
+
+class NoticeMailer:
+    """All that is due to one person goes in one mail."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._resting_until: dict[User, float] = {}
+
+    def step(self) -> float:
+        if not settings.SENDS_MAIL:
+            return RETRY_SECONDS
+        unsent = Notice.objects.worth_sending(self._clock.now()).filter(mailed_at=None).exclude(user__email="")
+        due = defaultdict(list)
+        for notice in unsent:
+            due[notice.user].append(notice)
+        for user, notices in due.items():
+            if self._clock.monotonic() < self._resting_until.get(user, 0):
+                continue
+            try:
+                _compose(user, notices).send()
+            except (SMTPRecipientsRefused, SMTPDataError, SMTPNotSupportedError, ValueError) as error:
+                logger.warning("The mail to %s was refused, and will be tried again: %s", user.username, error)
+                self._resting_until[user] = self._clock.monotonic() + 15 * RETRY_SECONDS
+            except OSError as error:
+                logger.warning("Cannot send mail, and will try again: %s", error)
+                return RETRY_SECONDS
+            else:
+                Notice.objects.filter(pk__in=[notice.pk for notice in notices]).update(mailed_at=self._clock.now())
+        return NOTICE_PAUSE_SECONDS
+
+    def close(self) -> None:
+        """What is unsent stays in the database."""
+
+
+def _compose(user: User, notices: list[Notice]) -> EmailMessage:
+    subject = notices[0].headline if len(notices) == 1 else f"{len(notices)} notices about your GPUs"
+    paragraphs = [
+        f"{notice.headline}{f' ({notice.reservation.label})' if notice.reservation.label else ''}\n{notice.message}"
+        for notice in notices
+    ]
+    # The same id each time, so that a mailbox drops the copy if we were killed between sending and marking.
+    message_id = f"<notices-{notices[0].pk}-{notices[-1].pk}-{notices[0].created_at.timestamp()}@biocloud>"
+    body = "\n\n".join([*paragraphs, settings.PUBLIC_URL]).strip()
+    return EmailMessage(f"BioCloud: {subject}", body, to=[user.email], headers={"Message-ID": message_id})

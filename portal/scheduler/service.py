@@ -10,12 +10,13 @@ from gpuadmin import telemetry
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.inventory import record_unreachable
 from gpuadmin.locking import changing, save_changes
-from gpuadmin.looping import Loop, in_thread
+from gpuadmin.looping import Loop, Task, in_thread
 from gpuadmin.models import Host
 from gpuadmin.worker import HostWorker
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
-from portal.scheduler.mailer import AlertMailer
+from portal.scheduler.mailer import AlertMailer, NoticeMailer
+from portal.scheduler.webhooks import WebhookPoster
 
 # The safety net, and how a change made by another process is noticed.
 CHECK_SECONDS = 1.0
@@ -30,7 +31,9 @@ class Scheduler:
     def __init__(self) -> None:
         self._clock = Clock()
         self._loop = Loop("scheduler")
-        self._mail = Loop("mail")
+        # A thread each, so that a dead mail server delays no webhook, and neither delays a hand-over.
+        couriers: list[Task] = [AlertMailer(self._clock), NoticeMailer(self._clock), WebhookPoster(self._clock)]
+        self._couriers = {Loop(type(courier).__name__): courier for courier in couriers}
         self._agenda = Agenda(self._clock)
         self._workers: dict[int, Loop] = {}
         # The kernel frees this when its holder dies, however it dies.
@@ -61,12 +64,12 @@ class Scheduler:
         return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
 
     def close(self) -> None:
-        self._mail.stop()
-        for worker in self._workers.values():
-            worker.stop()
+        for loop in [*self._couriers, *self._workers.values()]:
+            loop.stop()
         deadline = self._clock.monotonic() + STOP_SECONDS
-        for worker in self._workers.values():
-            worker.join(deadline - self._clock.monotonic())
+        # Couriers too, so that what has just been sent is also marked as sent.
+        for loop in [*self._workers.values(), *(self._couriers if self._lock.is_locked else ())]:
+            loop.join(deadline - self._clock.monotonic())
         if self._lock.is_locked:
             SchedulerHeartbeat.objects.all().delete()
         # The lock is kept until the process ends, since a move may still be under way.
@@ -80,7 +83,8 @@ class Scheduler:
                     logger.info("Another scheduler is running. This one stands by.")
                     self._standing_by = True
                 return False
-            self._mail.start(AlertMailer(self._clock))
+            for loop, courier in self._couriers.items():
+                loop.start(courier)
         return True
 
     def _staff_hosts(self) -> None:

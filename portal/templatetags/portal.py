@@ -14,8 +14,8 @@ register = template.Library()
 TONES = {
     "success": "free",
     "primary": "active attached",
-    "info": "attaching detaching releasing connecting",
-    "warning": "queued external unavailable unknown",
+    "info": "booked attaching detaching releasing connecting",
+    "warning": "queued maintenance external unavailable unknown",
     "danger": "failed stuck quarantined missing unreachable",
 }
 

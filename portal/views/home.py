@@ -1,4 +1,4 @@
-"""The home page, and its two buttons. Each works with htmx, and as a plain form."""
+"""The home page, and its buttons. Each works with htmx, and as a plain form."""
 
 from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
@@ -8,7 +8,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST, require_safe
 
 from portal.access import signed_in_user
-from portal.actions import reservations
+from portal.actions import notices, reservations
 from portal.live import fragments
 from portal.overview import look_at_lab
 from portal.planning.pools import Need
@@ -30,10 +30,16 @@ def reserve(request: HttpRequest) -> HttpResponse:
     form = ReservationForm(user, request.POST)
     if form.is_valid():
         asked = form.cleaned_data
-        need = Need(count=asked["gpu_count"])
         try:
             reservations.reserve(
-                user, asked["vm"], asked["duration"], need=need, label=asked["label"], now=timezone.now()
+                user,
+                asked["vm"],
+                asked["duration"],
+                start=asked["start"],
+                need=Need(asked["gpu_count"], asked["gpu_model"], asked["min_memory_gb"]),
+                label=asked["label"],
+                auto_extend=not asked["fixed_end"],
+                now=timezone.now(),
             )
         except Refusal as refusal:
             form.add_refusal(refusal)
@@ -51,6 +57,13 @@ def release(request: HttpRequest, reservation_id: int) -> HttpResponse:
         reservations.release(signed_in_user(request), reservation_id, now=timezone.now())
     except NotFound as refusal:
         raise Http404(str(refusal)) from refusal
+    return _done(request)
+
+
+@require_POST
+@login_required
+def dismiss(request: HttpRequest, up_to: int) -> HttpResponse:
+    notices.dismiss(signed_in_user(request), up_to, now=timezone.now())
     return _done(request)
 
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from tests.benchmarks import hand_over, hung_host, soak
+from tests.benchmarks import hand_over, hung_host, long_queue, next_active, soak, traces
 from tests.rig import machine
 
 
@@ -27,13 +27,30 @@ for name, module, option, default in [
 model = commands.add_parser("model", help="A long run of the model-based test, on the simulator.")
 model.add_argument("--steps", type=positive, default=100_000, help="default: %(default)s")
 model.add_argument("--seed", type=int, default=1000, help="the first seed; default: %(default)s")
+commands.add_parser("paper", help="The paper's experiment, on the simulator and a virtual clock.")
+queue = commands.add_parser("long-queue", help=long_queue.__doc__)
+queue.add_argument("--waiting", type=positive, nargs="+", default=[1000, 10_000], help="default: %(default)s")
+commands.add_parser("next-active", help=next_active.__doc__)
+replays = commands.add_parser("traces", help=traces.__doc__)
+replays.add_argument("traces", metavar="TRACE.csv:GPUS", nargs="+", type=traces.trace_and_gpus)
 arguments = parser.parse_args()
 
-if arguments.name == "model":
-    environment = os.environ | {"MODEL_STEPS": str(arguments.steps), "MODEL_SEED": str(arguments.seed)}
-    os.execve(sys.executable, [sys.executable, "-m", "pytest", "-qs", "tests/model"], environment)
-if reason := machine.what_is_missing():
+if arguments.name in ("model", "paper"):
+    test = "tests/model" if arguments.name == "model" else "tests/benchmarks/paper.py::publish"
+    seeds = (
+        {"MODEL_STEPS": str(arguments.steps), "MODEL_SEED": str(arguments.seed)} if arguments.name == "model" else {}
+    )
+    options = ["-qs", "-o", "python_functions=test_* publish"]
+    os.execve(sys.executable, [sys.executable, "-m", "pytest", *options, test], os.environ | seeds)
+elif arguments.name == "long-queue":
+    long_queue.run(arguments.waiting)
+elif arguments.name == "next-active":
+    next_active.run()
+elif arguments.name == "traces":
+    traces.run(arguments.traces)
+elif reason := machine.what_is_missing():
     sys.exit(reason)
-print("Starting the rig.", flush=True)
-with machine.running_rig() as rig:
-    arguments.run(rig, arguments.count)
+else:
+    print("Starting the rig.", flush=True)
+    with machine.running_rig() as rig:
+        arguments.run(rig, arguments.count)

@@ -6,7 +6,7 @@ from django.core.management import CommandError, call_command
 
 from gpuadmin.drivers.interface import Power
 from gpuadmin.models import Errand
-from portal.actions import maintenance
+from portal.actions import checkups
 from portal.management import desk
 
 CARD = "0000:01:00.0"
@@ -144,7 +144,7 @@ def test_a_cycle_takes_no_ones_card(lab, run):
 
 
 def test_the_trial_of_a_doctor_that_was_killed_ends_by_itself(lab):
-    maintenance.begin_trial(lab.gpu().gpu, lab.vm(lab.bob), now=lab.now)
+    checkups.begin_trial(lab.gpu().gpu, lab.vm(lab.bob), now=lab.now)
     lab.wait(minutes=20)
     assert (lab.gpu().state, lab.cards_in_vms()) == ("free", {})
 

@@ -84,7 +84,7 @@ def test_a_finished_record_never_changes(lab):
     lab.wait(minutes=1)
     lab.release(reservation)
     with pytest.raises(ValueError, match="cannot go from finished to active"):
-        lifecycle.activate(fresh(reservation), lab.now)
+        lifecycle.activate(fresh(reservation), lab.now, lab.now)
     assert type(reservation).objects.values().get() == finished
 
 

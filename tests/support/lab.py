@@ -1,14 +1,14 @@
 """A simulated lab that runs the real actions, scheduler and reconciler on a virtual clock."""
 
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.contrib.auth.models import User
 
 from gpuadmin.drivers.simulated.host import SimulatedHost
 from gpuadmin.models import Attachment, Vm
-from portal.actions import hardware, reservations
+from portal.actions import hardware, policy, reservations
 from portal.overview import gpu_statuses
 from portal.planning.pools import Need
 from portal.scheduler.virtual import VirtualScheduler
@@ -52,10 +52,39 @@ class Lab:
     def vm(self, user):
         return Vm.objects.get(owner=user)
 
-    def ask(self, user, minutes=60, label="", **need):
+    def at(self, time, days=0):
+        """A time of the lab's first day, which is a Monday and begins at 09:00."""
+        return datetime.fromisoformat(f"2027-03-01T{time}Z") + timedelta(days=days)
+
+    def wait_until(self, time, days=0):
+        self.scheduler.advance(self.at(time, days) - self.now)
+
+    def watch(self, minutes):
+        """Waits in steps so short that the telemetry has no gap."""
+        for _ in range(round(minutes * 6)):
+            self.wait(seconds=10)
+
+    def set_policy(self, **changes):
+        policy.change_policy(self.admin, changes, now=self.now)
+        self.settle()
+
+    def ask(self, user, minutes=60, label="", start=None, auto_extend=True, **need):
         """Leaves the scheduler where it is."""
-        duration = timedelta(minutes=minutes)
-        return reservations.reserve(user, self.vm(user).pk, duration, need=Need(**need), label=label, now=self.now)
+        options = {"label": label, "start": start, "auto_extend": auto_extend, "need": Need(**need)}
+        return reservations.reserve(user, self.vm(user).pk, timedelta(minutes=minutes), now=self.now, **options)
+
+    def book(self, user, start, end, days=0, **options):
+        minutes = (self.at(end) - self.at(start)) / timedelta(minutes=1)
+        return self.reserve(user, minutes, start=self.at(start, days), **options)
+
+    def extend(self, reservation, **by):
+        reservations.extend(reservation.user, reservation.pk, timedelta(**by), now=self.now)
+        self.settle()
+        return fresh(reservation)
+
+    def set_busy(self, user, busy=True):
+        with self.guest(user) as vm:
+            vm.workload = "basecalling" if busy else ""
 
     def reserve(self, user, minutes=60, **options):
         reservation = self.ask(user, minutes, **options)
@@ -92,3 +121,9 @@ def fresh(row):
 
 def attachment_of(reservation):
     return Attachment.objects.get(reservations=reservation)
+
+
+def notices_of(reservation, kind=None):
+    """The kinds of all its notices, oldest first; or the messages of one kind."""
+    notices = reservation.notices.order_by("pk")
+    return list(notices.filter(kind=kind).values_list("message", flat=True) if kind else (one.kind for one in notices))

@@ -5,9 +5,10 @@ from tests.support.server import Server
 
 
 @contextmanager
-def portal_on(uri, directory, gpu=None, settings=None):
+def portal_on(uri, directory, gpu=None, settings=None, **environment):
     """A new portal with one GPU, by default the host's first, enabled. Alice owns vm1, and Bob vm2."""
     with Server(directory) as server:
+        server.environment |= environment
         if settings:
             server.environment["DJANGO_SETTINGS_MODULE"] = settings
         tokens = server.add_users("admin", "alice", "bob")

@@ -122,8 +122,8 @@ class Api:
     def list(self, route):
         return self.call("GET", route)["results"]
 
-    def reserve(self, vm, duration="1h"):
-        return self.call("POST", "reservations/", vm=vm, duration=duration)
+    def reserve(self, vm, duration="1h", **options):
+        return self.call("POST", "reservations/", vm=vm, duration=duration, **options)
 
     def release(self, reservation):
         return self.call("POST", f"reservations/{reservation['id']}/release/")

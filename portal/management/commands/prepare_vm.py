@@ -15,7 +15,7 @@ from gpuadmin.drivers.libvirt.preparation import prepare
 from gpuadmin.models import Vm
 from gpuadmin.readiness.findings import size, virsh
 from gpuadmin.readiness.needs import needs_of
-from portal.actions import maintenance
+from portal.actions import checkups
 from portal.management import desk
 from portal.management.base import LabCommand, hosts_named, vm_named
 
@@ -55,7 +55,7 @@ class Command(LabCommand):
                 raise CommandError("Nothing was changed. Answer y, or pass --yes, to apply it.")
             backup = _keep(vm, old)
             scheduler.ask(vm.host, errands.redefine, uuid=str(vm.uuid), expected=old, xml=new)
-            maintenance.record_preparation(vm, backup, now=timezone.now())
+            checkups.record_preparation(vm, backup, now=timezone.now())
         self.stdout.write(f"Done. `{virsh(vm.host)} define {backup}` would undo it.")
         self.stdout.write(f"It takes effect when {vm} is next powered on. A reboot from inside is not enough.")
 

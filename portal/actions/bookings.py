@@ -1,0 +1,100 @@
+"""Making and moving a promise. The caller holds the host's lock, so no two can be given the same room."""
+
+from datetime import UTC, datetime, timedelta
+
+from django.contrib.auth.models import User
+
+from portal.actions import audit, checks
+from portal.actions.notices import notify
+from portal.durations import describe_duration
+from portal.models import FURTHEST_AHEAD, Notice, Reservation, State
+from portal.moments import describe_moment
+from portal.planning.admission import Verdict, admit
+from portal.planning.pools import Need
+from portal.refusals import Conflict, Invalid
+from portal.timeline.quotas import Bound
+from portal.timeline.reading import Reading, need_of
+
+# For a slow clock, or a form that took a while to fill in.
+TAKEN_AS_NOW = timedelta(minutes=5)
+
+
+def promise(reservation: Reservation, need: Need, start: datetime, reading: Reading) -> datetime:
+    """Saves it as booked, and returns its start."""
+    start = _checked_start(start, reservation.user_id, reading)
+    _place(reservation, need, start, reading)
+    return start
+
+
+def move(
+    actor: User, reservation: Reservation, start: datetime | None, duration: timedelta | None, reading: Reading
+) -> None:
+    if reservation.state != State.BOOKED or reservation.booked_start is None:
+        raise Conflict(f"{reservation} is {reservation.state}. Only a booking that has not begun can be moved.")
+    if duration is not None:
+        checks.check_length(duration, reading.quotas.longest_reservation(reservation.user_id, reading.policy))
+        reservation.duration = duration
+    if start is None or start == reservation.booked_start:
+        start = reservation.booked_start
+    else:
+        start = _checked_start(start, reservation.user_id, reading)
+    if start + reservation.duration <= reading.now:
+        raise Invalid("It would already be over.", field="duration")
+    _place(reservation, need_of(reservation), start, reading)
+    detail = f"To {describe_moment(start)}, for {describe_duration(reservation.duration)}."
+    audit.record(actor, "reservation.moved", detail, reading.now, reservation)
+    if actor != reservation.user:
+        message = f"{actor.username} has moved it. {detail}"
+        notify(reservation, Notice.Kind.DELAYED, message, reading.now, occasion=reading.now)
+
+
+def lengthen(actor: User, reservation: Reservation, by: timedelta, reading: Reading) -> None:
+    start = reservation.booked_start or reading.now
+    reservation.duration += by
+    verdict = _judge(reservation, need_of(reservation), start, reading)
+    if verdict.objection:
+        raise too_long(verdict.latest_end, verdict.objection)
+    _keep(reservation, start, verdict)
+    detail = f"Until {describe_moment(start + reservation.duration)}."
+    audit.record(actor, "reservation.extended", detail, reading.now, reservation)
+
+
+def too_long(latest_end: datetime, cause: str) -> Conflict:
+    message = f"It can run until {describe_moment(latest_end)} at the latest. {cause}"
+    return Conflict(message, field="by", latest_end=latest_end)
+
+
+def _checked_start(start: datetime, user_id: int, reading: Reading) -> datetime:
+    start, now = start.astimezone(UTC), reading.now
+    if start < now - TAKEN_AS_NOW:
+        raise Invalid(f"{describe_moment(start)} is in the past. Leave the start out to join the queue.", field="start")
+    ahead = reading.quotas.book_ahead(user_id) or Bound(FURTHEST_AHEAD, "")
+    if start > now + ahead.most:
+        raise Invalid(f"You can book at most {describe_duration(ahead.most)} ahead{ahead.source}.", field="start")
+    return max(start, now)
+
+
+def _place(reservation: Reservation, need: Need, start: datetime, reading: Reading) -> None:
+    verdict = _judge(reservation, need, start, reading)
+    if verdict.start is None:
+        raise Conflict(f"{verdict.objection} No later start would fit either.", field="start", earliest_start=None)
+    if verdict.objection:
+        message = (
+            f"{verdict.objection} The earliest start that fits is {describe_moment(verdict.start, not_before=True)}."
+        )
+        raise Conflict(message, field="start", earliest_start=verdict.start)
+    _keep(reservation, start, verdict)
+
+
+def _judge(reservation: Reservation, need: Need, start: datetime, reading: Reading) -> Verdict:
+    # Of one that is overdue, only the rest needs room.
+    since = max(start, reading.now)
+    limits = reading.limits_for(reservation.user_id, reservation.vm, need.count)
+    return admit(reading.scene, need, since, start + reservation.duration - since, limits, replacing=reservation.pk)
+
+
+def _keep(reservation: Reservation, start: datetime, verdict: Verdict) -> None:
+    reservation.state, reservation.reason = State.BOOKED, ""
+    reservation.booked_start = reservation.estimated_start = start
+    reservation.pool = verdict.pool or ""
+    reservation.save()

@@ -1,0 +1,27 @@
+"""A notice is written in the transaction of what it tells of, so it is neither lost nor repeated."""
+
+from datetime import datetime
+
+from django.contrib.auth.models import User
+
+from portal.models import Notice, Reservation
+
+
+def notify(
+    reservation: Reservation, kind: Notice.Kind, message: str, now: datetime, *, occasion: datetime | str = ""
+) -> None:
+    """Does nothing if this kind of notice has been given on this occasion."""
+    notice = Notice(
+        user_id=reservation.user_id,
+        reservation=reservation,
+        kind=kind,
+        occasion=str(occasion),
+        message=message,
+        created_at=now,
+    )
+    Notice.objects.bulk_create([notice], ignore_conflicts=True)
+
+
+def dismiss(user: User, up_to: int, *, now: datetime) -> None:
+    """Only as far as the last one that they have seen."""
+    Notice.objects.filter(user=user, pk__lte=up_to, dismissed_at=None).update(dismissed_at=now)

@@ -1,0 +1,60 @@
+"""Groups, quotas and webhooks. What has already been accepted or started is left as it is."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from django.contrib.auth.models import Group, User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from gpuadmin.locking import announce_everywhere
+from portal.access import require_administrator
+from portal.actions import audit
+from portal.models import Quota, Webhook
+from portal.refusals import Invalid
+
+
+@transaction.atomic
+def save_group(actor: User | None, group: Group, members: Iterable[User], *, now: datetime) -> None:
+    require_administrator(actor)
+    _save(group)
+    group.user_set.set(members)
+    names = ", ".join(sorted(group.user_set.values_list("username", flat=True)))
+    audit.record(actor, "group.saved", f"{group.name}: {names or 'no one'}.", now)
+
+
+@transaction.atomic
+def save_quota(actor: User | None, quota: Quota, *, now: datetime) -> None:
+    require_administrator(actor)
+    _save(quota)
+    fields = "gpus_at_once", "gpu_hours_a_week", "longest_reservation", "book_ahead"
+    limits = ", ".join(f"{field} {value}" for field in fields if (value := getattr(quota, field)) is not None)
+    audit.record(actor, "quota.saved", f"{quota}: {limits or 'no limit'}.", now)
+
+
+@transaction.atomic
+def save_webhook(actor: User | None, webhook: Webhook, *, now: datetime) -> None:
+    """Its URL is a secret, and stays out of the audit log. It is sent nothing from before it was added."""
+    require_administrator(actor)
+    if webhook.pk is None:
+        webhook.created_at = now
+    webhook.problem = ""
+    _save(webhook)
+    audit.record(actor, "webhook.saved", f"{webhook.name}.", now)
+
+
+@transaction.atomic
+def remove(actor: User | None, row: Group | Quota | Webhook, *, now: datetime) -> None:
+    require_administrator(actor)
+    announce_everywhere()
+    audit.record(actor, f"{row._meta.model_name}.removed", f"{row}.", now)
+    row.delete()
+
+
+def _save(row: Group | Quota | Webhook) -> None:
+    announce_everywhere()
+    try:
+        row.full_clean()
+    except ValidationError as error:
+        raise Invalid(" ".join(error.messages)) from error
+    row.save()

@@ -1,0 +1,67 @@
+"""What every page of the admin shares."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.auth.models import Group, User
+from django.db import models
+from django.db.models import Model
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+from knox.models import AuthToken
+
+from portal.access import signed_in_user
+from portal.actions import rules
+from portal.refusals import Refusal
+from portal.views.fields import DurationField
+
+admin.site.site_header = admin.site.site_title = "BioCloud administration"
+admin.site.disable_action("delete_selected")
+admin.site.unregister([AuthToken, Group, User])
+
+
+def changes_in(form: forms.ModelForm[Any]) -> dict[str, Any]:
+    return {field: form.cleaned_data[field] for field in form.changed_data}
+
+
+class RefusalAdmin(admin.ModelAdmin[Any]):
+    """Shows an action's refusal on the page, and deletes nothing: records are kept."""
+
+    formfield_overrides = {models.DurationField: {"form_class": DurationField}}
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        try:
+            return super().changeform_view(request, *args, **kwargs)
+        except Refusal as refusal:
+            messages.error(request, str(refusal))
+            return redirect(request.get_full_path())
+
+    def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return False
+
+
+class ActionAdmin(RefusalAdmin):
+    """Read-only, but for the fields in `editable`, which `save_model` must hand to an action."""
+
+    editable: tuple[str, ...] = ()
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Model | None = None) -> list[str]:
+        return [str(field) for field in self.fields or () if field not in self.editable]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return bool(self.editable) and super().has_change_permission(request, obj)
+
+
+class RemovableAdmin(RefusalAdmin):
+    """For rules, which are not records."""
+
+    def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return True
+
+    def delete_model(self, request: HttpRequest, obj: Any) -> None:
+        rules.remove(signed_in_user(request), obj, now=timezone.now())

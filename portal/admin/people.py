@@ -1,0 +1,68 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.auth.admin import UserAdmin
+from django.contrib.auth.models import Group, User
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from knox.models import AuthToken
+
+from portal.access import signed_in_user
+from portal.actions import accounts, rules, tokens
+from portal.admin.base import ActionAdmin, RefusalAdmin, RemovableAdmin
+
+
+@admin.register(User)
+class AccountAdmin(RefusalAdmin, UserAdmin[User]):
+    list_display = ["username", "first_name", "last_name", "email", "is_active", "is_staff"]
+    list_filter = ["is_active", "is_staff"]
+    fieldsets = [
+        (None, {"fields": ["username", "password", "first_name", "last_name", "email"]}),
+        ("Access", {"fields": ["is_active", "is_staff"], "description": "Staff status makes an administrator."}),
+    ]
+
+    def save_model(self, request: HttpRequest, obj: User, form: forms.ModelForm[User], change: bool) -> None:
+        accounts.save_account(signed_in_user(request), obj, form.changed_data, now=timezone.now())
+
+
+class GroupForm(forms.ModelForm[Group]):
+    """A group shares a quota. It has no permissions, since `is_staff` grants them all."""
+
+    members = forms.ModelMultipleChoiceField(
+        User.objects.order_by("username"), required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+    class Meta:
+        model = Group
+        fields = ["name"]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.initial["members"] = list(self.instance.user_set.all()) if self.instance.pk else []
+
+
+@admin.register(Group)
+class GroupAdmin(RemovableAdmin):
+    form = GroupForm
+    list_display = ["name", "members"]
+
+    def members(self, group: Group) -> str:
+        return ", ".join(sorted(group.user_set.values_list("username", flat=True)))
+
+    def save_model(self, request: HttpRequest, obj: Group, form: GroupForm, change: bool) -> None:
+        rules.save_group(signed_in_user(request), obj, form.cleaned_data["members"], now=timezone.now())
+
+
+@admin.register(AuthToken)
+class TokenAdmin(ActionAdmin):
+    fields = list_display = ("token_key", "user", "created")
+    list_select_related = ["user"]
+    actions = ["revoke"]
+
+    @admin.action(description="Revoke the selected tokens")
+    def revoke(self, request: HttpRequest, selected: QuerySet[AuthToken]) -> None:
+        for token in selected:
+            tokens.revoke_token(signed_in_user(request), token, now=timezone.now())
+            messages.success(request, f"The token {token.token_key}... is revoked.")

@@ -1,0 +1,98 @@
+import csv
+import json
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from tqdm import tqdm
+
+from portal.durations import describe_duration
+from portal.planning.replay import Job, Run, replay
+from portal.planning.scene import Order
+from portal.traces.figures import Figures, figures_of
+from portal.traces.reading import COLUMNS, BadTrace, read_trace
+
+MOST_GPUS = 10_000
+PLOT_FORMATS = (".png", ".svg", ".pdf")
+
+
+def gpu_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MOST_GPUS:
+        raise ArgumentTypeError(f"must be a whole number from 1 to {MOST_GPUS}")
+    return int(text)
+
+
+class Command(BaseCommand):
+    help = "Runs a trace of jobs through the planner, and reports how long they would wait. Needs no database."
+    requires_system_checks = []
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add = parser.add_argument
+        add("trace", metavar="TRACE.csv", type=Path, help=f"with the columns {','.join(COLUMNS)}")
+        add("--gpus", metavar="N", type=gpu_count, required=True, help="how many the host has")
+        add("--versus", metavar="N", type=gpu_count, action="append", default=[], help="compare with so many")
+        add("--order", choices=list(map(str, Order)), default=Order.FAIR, help="of the queue; default: %(default)s")
+        add("--json", action="store_true", dest="as_json", help="print the figures as JSON")
+        add("--schedule", metavar="OUT.csv", type=Path, help="write each job's start")
+        add("--plot", metavar="OUT.png", type=Path, help=f"draw use and waits, as {', '.join(PLOT_FORMATS)}")
+
+    def handle(self, *, trace: Path, gpus: int, versus: list[int], order: str, as_json: bool, **options: Any) -> None:
+        schedule, picture = options["schedule"], options["plot"]
+        if picture and picture.suffix.lower() not in PLOT_FORMATS:
+            raise CommandError(f"The name of a plot must end in {', '.join(PLOT_FORMATS)}.")
+        for output in filter(None, (schedule, picture)):
+            _check_output(output, trace)
+        try:
+            jobs = read_trace(trace, most_gpus=min([gpus, *versus]))
+            outcomes = {count: _replay(jobs, count, Order(order), options["verbosity"]) for count in (gpus, *versus)}
+            if schedule:
+                _write_schedule(jobs, outcomes[gpus], schedule)
+            if picture:
+                # Imported late, because it takes a second.
+                from portal.traces.plot import plot
+
+                plot(outcomes, trace.name, picture)
+        except (BadTrace, OSError) as error:
+            raise CommandError(str(error)) from error
+        except OverflowError as error:
+            raise CommandError(
+                f"These jobs would take thousands of years. Are the times in {trace} seconds?"
+            ) from error
+        first, *others = (figures_of(runs, count) for count, runs in outcomes.items())
+        if as_json:
+            self.stdout.write(json.dumps(first._asdict() | {"versus": [other._asdict() for other in others]}))
+        else:
+            self.stdout.write(_table([first, *others]))
+
+
+def _check_output(path: Path, trace: Path) -> None:
+    """Before the work, and not after it."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise CommandError(f"Cannot write {path}. Name a file in a folder that exists, and that you may write to.")
+    if path.exists() and trace.exists() and path.samefile(trace):
+        raise CommandError(f"{path} is the trace itself, and would be overwritten.")
+
+
+def _replay(jobs: list[Job], gpus: int, order: Order, verbosity: int) -> list[Run]:
+    # None hides it unless standard error is a terminal.
+    hidden = None if verbosity else True
+    return list(tqdm(replay(jobs, gpus, order), f"{gpus} GPUs", len(jobs), leave=False, unit="job", disable=hidden))
+
+
+def _write_schedule(jobs: list[Job], runs: list[Run], path: Path) -> None:
+    starts = {run.job.name: run.start.total_seconds() for run in runs}
+    with path.open("w", newline="", encoding="utf-8") as file:
+        rows = ((job.name, str(starts[job.name]).removesuffix(".0")) for job in jobs)
+        csv.writer(file, lineterminator="\n").writerows([("job", "start_s"), *rows])
+
+
+def _table(outcomes: list[Figures]) -> str:
+    rows = [["GPUs", "Jobs", "Mean wait", "95% within", "Worst wait", "Utilisation"]]
+    for one in outcomes:
+        waits = (describe_duration(timedelta(seconds=s)) for s in (one.mean_wait_s, one.p95_wait_s, one.max_wait_s))
+        rows.append([str(one.gpus), str(one.jobs), *waits, f"{one.utilization:.0%}"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

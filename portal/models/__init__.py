@@ -1,0 +1,40 @@
+"""These rows change only through portal.actions and the scheduler's pass."""
+
+from portal.models.notices import Notice, Webhook
+from portal.models.records import Alert, AuditEvent, SchedulerHeartbeat
+from portal.models.reservations import (
+    FURTHEST_AHEAD,
+    HOLDING_STATES,
+    LABEL_LENGTH,
+    OPEN_STATES,
+    SHORTEST_RESERVATION,
+    TRANSITIONS,
+    WAITING_STATES,
+    RecentUse,
+    Reservation,
+    ReservationQuerySet,
+    State,
+)
+from portal.models.rules import MaintenanceWindow, Policy, Quota
+
+__all__ = [
+    "FURTHEST_AHEAD",
+    "HOLDING_STATES",
+    "LABEL_LENGTH",
+    "OPEN_STATES",
+    "SHORTEST_RESERVATION",
+    "TRANSITIONS",
+    "WAITING_STATES",
+    "Alert",
+    "AuditEvent",
+    "MaintenanceWindow",
+    "Notice",
+    "Policy",
+    "Quota",
+    "RecentUse",
+    "Reservation",
+    "ReservationQuerySet",
+    "SchedulerHeartbeat",
+    "State",
+    "Webhook",
+]

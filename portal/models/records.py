@@ -1,0 +1,63 @@
+"""What happened, and what is wrong."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from gpuadmin.models import Host
+from portal.models.reservations import Reservation
+
+
+class AuditEvent(models.Model):
+    at = models.DateTimeField(db_index=True)
+    # Null when the scheduler or a command acted.
+    actor = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, null=True, blank=True, related_name="+")
+    action = models.CharField(max_length=64)
+    reservation = models.ForeignKey(Reservation, models.PROTECT, null=True, blank=True, related_name="events")
+    detail = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.action
+
+
+class Alert(models.Model):
+    """Something that needs an administrator. It clears by itself when its cause does."""
+
+    host = models.ForeignKey(Host, models.CASCADE, related_name="alerts")
+    # What it is about, such as "stuck:12".
+    key = models.CharField(max_length=64)
+    message = models.TextField()
+    raised_at = models.DateTimeField()
+    cleared_at = models.DateTimeField(null=True, blank=True)
+    mailed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["host", "key"], condition=Q(cleared_at=None), name="one_open_alert_per_cause"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class SchedulerHeartbeat(models.Model):
+    """When a scheduler last ran. There is at most one row."""
+
+    STALE_AFTER = timedelta(seconds=30)
+
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Scheduler seen at {self.at}"
+
+    @classmethod
+    def is_fresh(cls, now: datetime) -> bool:
+        return cls.objects.filter(at__gte=now - cls.STALE_AFTER).exists()

@@ -1,0 +1,139 @@
+"""People's claims on GPU time."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import models
+from django.db.models import Q
+
+from gpuadmin.models import Attachment, Vm
+
+SHORTEST_RESERVATION = timedelta(seconds=1)
+FURTHEST_AHEAD = timedelta(days=3660)
+LABEL_LENGTH = 200
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    BOOKED = "booked"
+    ATTACHING = "attaching"
+    ACTIVE = "active"
+    RELEASING = "releasing"
+    FINISHED = "finished"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+
+
+TRANSITIONS: dict[str, set[State]] = {
+    State.QUEUED: {State.ATTACHING, State.CANCELLED, State.FAILED},
+    State.BOOKED: {State.ATTACHING, State.CANCELLED, State.FAILED},
+    State.ATTACHING: {State.ACTIVE, State.QUEUED, State.BOOKED, State.RELEASING},
+    State.ACTIVE: {State.RELEASING},
+    State.RELEASING: {State.FINISHED, State.CANCELLED, State.FAILED},
+}
+OPEN_STATES = list(TRANSITIONS)
+WAITING_STATES = [State.QUEUED, State.BOOKED]
+HOLDING_STATES = [State.ATTACHING, State.ACTIVE]
+
+
+class ReservationQuerySet(models.QuerySet["Reservation"]):
+    def open(self) -> "ReservationQuerySet":
+        return self.filter(state__in=OPEN_STATES)
+
+    def ended(self) -> "ReservationQuerySet":
+        return self.exclude(state__in=OPEN_STATES)
+
+    def with_details(self) -> "ReservationQuerySet":
+        attachments = models.Prefetch("attachments", Attachment.objects.select_related("gpu", "vm"))
+        return self.select_related("user", "vm__host").prefetch_related(attachments, "failed_attachments")
+
+
+class Reservation(models.Model):
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="reservations")
+    vm = models.ForeignKey(Vm, models.PROTECT, related_name="reservations", verbose_name="VM")
+    created_at = models.DateTimeField()
+
+    # What was asked for. The duration includes its extensions.
+    duration = models.DurationField()
+    # A booking's promise, and the GPU model that it is kept from. A queue request has neither.
+    booked_start = models.DateTimeField(null=True, blank=True)
+    pool = models.TextField(blank=True)
+    auto_extend = models.BooleanField(default=True)
+    gpu_count = models.PositiveSmallIntegerField("GPU count", default=1)
+    gpu_model = models.TextField("GPU model", blank=True)
+    min_memory_gb = models.FloatField("least memory (GB)", null=True, blank=True)
+    label = models.CharField(max_length=LABEL_LENGTH, blank=True)
+
+    # An administrator's say.
+    moved_up_at = models.DateTimeField(null=True, blank=True)
+    idle_exempt = models.BooleanField("exempt from idle reclaim", default=False)
+
+    state = models.CharField(max_length=16, choices=State, default=State.QUEUED, db_index=True)
+    # Why it waits, why it will end, or why it ended, in words for its user.
+    reason = models.TextField(blank=True)
+    # While it is releasing: the state that it takes once its GPUs have left.
+    outcome = models.CharField(max_length=16, choices=State, blank=True)
+    attachments = models.ManyToManyField(Attachment, related_name="reservations", blank=True)
+    # Those that were rolled back. Their cards are not tried again.
+    failed_attachments = models.ManyToManyField(Attachment, related_name="failed_reservations", blank=True)
+
+    # When its GPUs became usable; and when their drain began, or is due to.
+    start = models.DateTimeField(null=True, blank=True)
+    end = models.DateTimeField(null=True, blank=True, db_index=True)
+    # The part of its duration that it was given unasked.
+    auto_extended_by = models.DurationField(default=timedelta)
+    # Set while its drain has to begin before its end, for the sake of a booking or of maintenance.
+    early_drain_at = models.DateTimeField(null=True, blank=True)
+    # Set once it has been warned that its idle GPUs can be taken from then.
+    reclaimable_at = models.DateTimeField(null=True, blank=True)
+
+    # The planner's latest forecast, while it waits. A booking has no position.
+    queue_position = models.PositiveIntegerField(null=True, blank=True)
+    estimated_start = models.DateTimeField(null=True, blank=True)
+    # A queue request's owner is told if it is still waiting then.
+    late_at = models.DateTimeField(null=True, blank=True)
+
+    objects = ReservationQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-pk"]
+        constraints = [
+            models.CheckConstraint(condition=Q(gpu_count__gte=1), name="reservation_wants_a_gpu"),
+            models.CheckConstraint(condition=Q(duration__gt=timedelta(0)), name="reservation_wants_time"),
+        ]
+
+    def __str__(self) -> str:
+        return f"Reservation {self.pk}"
+
+    @property
+    def booked_end(self) -> datetime | None:
+        return None if self.booked_start is None else self.booked_start + self.duration
+
+    @property
+    def held_until(self) -> datetime:
+        """The end of one that is attaching or active."""
+        if self.end is None:
+            raise ValueError(f"{self} holds no GPU.")
+        return self.end
+
+    @property
+    def drain_at(self) -> datetime | None:
+        return self.early_drain_at or self.end
+
+    def charged_seconds(self, now: datetime) -> int:
+        """Whole seconds from the moment that its GPUs were usable until their drain began, or was due to."""
+        if self.start is None or self.end is None:
+            return 0
+        until = min(now, self.end) if self.state == State.ACTIVE else self.end
+        return max(0, int((until - self.start).total_seconds()))
+
+
+class RecentUse(models.Model):
+    """A running total of a person's ended reservations, as portal.planning.order.Use, so that no plan adds them up."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="+")
+    gpu_seconds = models.FloatField(default=0)
+    at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"{self.gpu_seconds:.0f} GPU-seconds at {self.at}"

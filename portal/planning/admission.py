@@ -1,0 +1,78 @@
+"""Whether a booking can be promised."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from portal.planning.limits import Limit
+from portal.planning.planner import Slot, plan
+from portal.planning.pools import Need
+from portal.planning.scene import Scene
+from portal.planning.timeline import Timeline
+
+
+class Verdict(NamedTuple):
+    # The pool with the earliest start that fits, at or after the one asked for. Both are None if none ever does.
+    pool: str | None
+    start: datetime | None
+    # Why the start that was asked for does not fit; "" if it does.
+    objection: str
+    # The latest end that does fit with that start.
+    latest_end: datetime
+
+
+def admit(
+    scene: Scene,
+    need: Need,
+    start: datetime,
+    duration: timedelta,
+    limits: Sequence[Limit] = (),
+    replacing: int | None = None,
+) -> Verdict:
+    """A booking may displace no promise, and may not delay whoever is first in the queue."""
+    timeline = Timeline(scene, without=replacing)
+    if not timeline.serving(need):
+        return Verdict(None, None, "Too few of the GPUs that it needs are in service.", start)
+    objection = _objection(timeline, need, start, duration, limits)
+    _protect_first_in_line(timeline, replacing)
+    openings = {one.model: timeline.earliest(one, start, need, duration, limits) for one in timeline.serving(need)}
+    earliest = min(filter(None, openings.values()), default=None)
+    pool = next((model for model, opening in openings.items() if earliest and opening == earliest), None)
+    objection = "" if earliest == start else objection or "It would delay the first in the queue."
+    roomiest = max(supply.planned.lasts_until(start, need.count) for supply in timeline.serving(need))
+    latest_end = min([roomiest, *(timeline.ledger(limit).lasts_until(start, need.count) for limit in limits)])
+    return Verdict(pool, earliest, objection, latest_end)
+
+
+def _protect_first_in_line(timeline: Timeline, replacing: int | None) -> None:
+    """The queue is planned with a booking that is being moved still there: no one is owed its old time."""
+    scene = timeline.scene
+    old_starts = [booking.start for booking in scene.bookings if booking.id == replacing]
+    for slot in _first_in_line(plan(scene).slots):
+        end = slot.start + slot.request.duration
+        # With time for a hand-over at each end, or the least delay would push it past the booking.
+        padded = min([end + 2 * scene.lead, *(start for start in old_starts if start >= end)])
+        timeline.supplies[slot.supply.model].planned.take(slot.start, padded, slot.request.need.count)
+
+
+def _objection(timeline: Timeline, need: Need, start: datetime, duration: timedelta, limits: Sequence[Limit]) -> str:
+    if objection := timeline.first_objection(limits, start, need.count, duration):
+        return f"It would be over {objection[0].name}."
+    supplies = timeline.serving(need)
+    if any(supply.earliest(start, need, duration) == start for supply in supplies):
+        return ""
+    windows = (window for supply in supplies for card in supply.cards for window in card.maintenance)
+    cause = (
+        "reserved or under maintenance" if any(one.overlaps(start, start + duration) for one in windows) else "reserved"
+    )
+    return f"Too many of the GPUs are {cause} in that time."
+
+
+def _first_in_line(slots: list[Slot]) -> list[Slot]:
+    """Those that are starting; and of each pool's others, the one whose turn it is and the one that is due first."""
+    first = {slot.request.id: slot for slot in slots if slot.cards}
+    waiting = [slot for slot in slots if not slot.cards]
+    for ordered in (waiting, sorted(waiting, key=lambda slot: slot.start)):
+        heads = {slot.supply: slot for slot in reversed(ordered)}
+        first |= {slot.request.id: slot for slot in heads.values()}
+    return list(first.values())

@@ -1,0 +1,58 @@
+"""Whose turn it is."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from portal.planning.scene import Order, Request, Scene
+
+HALF_LIFE = timedelta(days=7)
+# Someone who has had all of the lab's recent GPU time waits this many times as long as someone who has had none.
+HEAVIEST_PENALTY = 4.0
+# In a lab that is overloaded for good, short work would otherwise outrank long work for ever.
+OVERDUE_AFTER = timedelta(days=14)
+
+
+class Use(NamedTuple):
+    """GPU time, of which each second counts half as much for every half-life between it and `at`."""
+
+    gpu_seconds: float
+    at: datetime
+
+    def as_of(self, now: datetime) -> float:
+        return self.gpu_seconds * math.exp2(min(0, (self.at - now) / HALF_LIFE))
+
+
+def weigh(start: datetime, end: datetime, count: int, now: datetime) -> float:
+    """As a Use at `now`. Time that is still to come fades with its distance in the same way."""
+
+    def weight_until(moment: datetime) -> float:
+        half_lives = (moment - now) / HALF_LIFE
+        return math.copysign(1 - math.exp2(-abs(half_lives)), half_lives)
+
+    return count * (weight_until(end) - weight_until(start)) * HALF_LIFE.total_seconds() / math.log(2)
+
+
+def shares_of(use: Mapping[int, float]) -> dict[int, float]:
+    total = sum(use.values())
+    return {user: seconds / total for user, seconds in use.items()} if total > 0 else {}
+
+
+def in_turn(scene: Scene) -> list[Request]:
+    """Those that an administrator moved up, the latest first. Then the overdue, oldest first. Then the rest."""
+    moved_up = [request for request in scene.requests if request.moved_up_at]
+    moved_up.sort(key=lambda request: request.moved_up_at or scene.now, reverse=True)
+    others = [request for request in scene.requests if not request.moved_up_at]
+    if scene.order == Order.FAIR:
+        penalties: dict[int, float] = {user: HEAVIEST_PENALTY**share for user, share in scene.shares.items()}
+
+        def urgency(request: Request) -> float:
+            waited = scene.now - request.asked_at
+            if waited >= OVERDUE_AFTER:
+                return math.inf
+            size = request.duration.total_seconds() * request.need.count
+            return waited.total_seconds() / math.sqrt(size) / penalties.get(request.user, 1)
+
+        others.sort(key=urgency, reverse=True)
+    return moved_up + others

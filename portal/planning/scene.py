@@ -1,0 +1,65 @@
+"""All that the planner is told about one host. Times are in UTC, where adding an hour adds an hour."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import NamedTuple
+
+from portal.planning.limits import Limit
+from portal.planning.pools import Card, Need
+from portal.planning.profile import FOREVER
+
+
+class Order(StrEnum):
+    FAIR = "fair"
+    ARRIVAL = "arrival"
+
+
+class Hold(NamedTuple):
+    """A reservation that has its cards. Their `busy_until` is its end."""
+
+    id: int
+    cards: tuple[int, ...]
+    start: datetime
+    end: datetime
+    limits: tuple[Limit, ...] = ()
+    # When the next maintenance of any of its cards starts.
+    closing: datetime = FOREVER
+
+
+class Booking(NamedTuple):
+    id: int
+    need: Need
+    pool: str
+    start: datetime
+    end: datetime
+    # Why it cannot take cards at present, whatever is free.
+    obstacle: str = ""
+
+
+class Request(NamedTuple):
+    id: int
+    need: Need
+    duration: timedelta
+    asked_at: datetime
+    user: int = 0
+    obstacle: str = ""
+    limits: tuple[Limit, ...] = ()
+    moved_up_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Scene:
+    now: datetime
+    # Those in service.
+    cards: Sequence[Card]
+    # These two come oldest first.
+    requests: Sequence[Request] = ()
+    bookings: Sequence[Booking] = ()
+    holds: Sequence[Hold] = ()
+    order: Order = Order.FAIR
+    # User -> their part of the lab's recent use, from 0 to 1.
+    shares: Mapping[int, float] = field(default_factory=dict)
+    # How long it may take to get a card out of a VM.
+    lead: timedelta = timedelta(0)

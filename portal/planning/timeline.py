@@ -1,0 +1,116 @@
+"""One host's pools and limits, with whatever has been placed on them so far."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from portal.planning.limits import Ledger, Limit
+from portal.planning.pools import Need, Span, pools
+from portal.planning.scene import Booking, Scene
+from portal.planning.supply import NO_MARGIN, Supply
+
+# Less of a booking than this is not worth a hand-over.
+LEAST_REMNANT = timedelta(minutes=1)
+
+
+class Timeline:
+    """It begins with the holds, the maintenance and the bookings, but for the one that it is made `without`."""
+
+    def __init__(self, scene: Scene, without: int | None = None) -> None:
+        self.scene = scene
+        self._without = without
+        # Smallest cards first, to leave the large ones to those who need them.
+        by_size = sorted(pools(scene.cards, Need()), key=lambda cards: max(card.memory_bytes or 0 for card in cards))
+        self.supplies = {cards[0].model: Supply(scene.now, cards) for cards in by_size}
+        self._serving: dict[Need, list[Supply]] = {}
+        self._ledgers: dict[Limit, Ledger] = {}
+        # Booking id -> the time that it gets. One that gets none is left out.
+        self.spans: dict[int, Span] = {}
+        # Booking id -> the ids of the cards that it can have now.
+        self.starts: dict[int, list[int]] = {}
+        # Pool -> how many cards are needed by bookings too soon for any to be got out of a VM.
+        self.wanted_soon = dict.fromkeys(self.supplies, 0)
+        self._place_bookings([one for one in scene.bookings if one.id != without and one.end > scene.now])
+
+    def serving(self, need: Need) -> list[Supply]:
+        supplies = self._serving.get(need)
+        if supplies is None:
+            supplies = self._serving[need] = [one for one in self.supplies.values() if one.could_serve(need)]
+        return supplies
+
+    def ledger(self, limit: Limit) -> Ledger:
+        if limit not in self._ledgers:
+            self._ledgers[limit] = limit.open_ledger(self.scene.now, self._without)
+        return self._ledgers[limit]
+
+    def count_against(self, limits: Iterable[Limit], start: datetime, end: datetime, count: int) -> None:
+        for limit in limits:
+            self.ledger(limit).take(start, end, count)
+
+    def reopen_ledgers(self) -> None:
+        """Forgets all that `count_against` was told."""
+        self._ledgers.clear()
+
+    def first_objection(
+        self, limits: Iterable[Limit], start: datetime, count: int, duration: timedelta
+    ) -> tuple[Limit, datetime | None] | None:
+        """A limit that rules this start out, and the next start that it allows."""
+        for limit in limits:
+            allowed = self.ledger(limit).earliest(start, count, duration)
+            if allowed != start:
+                return limit, allowed
+        return None
+
+    def earliest(
+        self,
+        supply: Supply,
+        after: datetime,
+        need: Need,
+        duration: timedelta,
+        limits: Sequence[Limit],
+        margin: timedelta = NO_MARGIN,
+    ) -> datetime | None:
+        """The first start that the pool and all the limits allow."""
+        start: datetime | None = after
+        while start is not None:
+            start = supply.earliest(start, need, duration, margin)
+            objection = self.first_objection(limits, start, need.count, duration)
+            if objection is None:
+                break
+            start = objection[1]
+        return start
+
+    def _place_bookings(self, bookings: list[Booking]) -> None:
+        """After a loss of cards, the older promise is kept. The others get the longest part that still fits."""
+        too_many = []
+        for booking in bookings:
+            supply = self.supplies.get(booking.pool)
+            if supply is not None and supply.could_serve(booking.need):
+                whole = Span(max(booking.start, self.scene.now), booking.end)
+                if _fits(supply, booking.need, whole):
+                    self._place(booking, supply, whole)
+                else:
+                    too_many.append((booking, supply, whole))
+        for booking, supply, whole in too_many:
+            if remnant := _longest_remnant(supply, booking.need, whole):
+                self._place(booking, supply, remnant)
+
+    def _place(self, booking: Booking, supply: Supply, span: Span) -> None:
+        self.spans[booking.id] = span
+        if span.start == self.scene.now and not booking.obstacle and (cards := supply.pick(booking.need, span.end)):
+            supply.give(cards, span.end)
+            self.starts[booking.id] = [card.id for card in cards]
+            return
+        supply.book(booking.need, span)
+        if span.start <= self.scene.now + self.scene.lead:
+            self.wanted_soon[supply.model] += booking.need.count
+
+
+def _fits(supply: Supply, need: Need, span: Span) -> bool:
+    return supply.earliest(span.start, need, span.end - span.start) == span.start
+
+
+def _longest_remnant(supply: Supply, need: Need, whole: Span) -> Span | None:
+    starts = [whole.start, *(moment for moment in supply.promised.changes_after(whole.start) if moment < whole.end)]
+    remnants = (Span(start, min(whole.end, supply.promised.lasts_until(start, need.count))) for start in starts)
+    fitting = (one for one in remnants if one.end - one.start >= LEAST_REMNANT and _fits(supply, need, one))
+    return max(fitting, key=lambda remnant: remnant.end - remnant.start, default=None)

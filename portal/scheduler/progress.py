@@ -1,0 +1,104 @@
+"""Moves reservations along as their cards arrive, fail and leave."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from gpuadmin.availability import in_service, vm_obstacle
+from gpuadmin.models import Attachment, Host, Vm
+from portal.actions import faults, lifecycle
+from portal.durations import describe_duration
+from portal.models import Policy, Reservation, State
+from portal.planning.holding import room_for
+from portal.planning.timeline import Timeline
+from portal.timeline.reading import Reading
+
+
+def advance_all(begun: list[Reservation], host: Host, policy: Policy, stuck: list[Attachment], now: datetime) -> bool:
+    """Says whether any changed its state."""
+    states_before = [reservation.state for reservation in begun]
+    for reservation in begun:
+        _advance(reservation, host, policy, stuck, now)
+    return states_before != [reservation.state for reservation in begun]
+
+
+def deadlines(begun: list[Reservation], policy: Policy) -> Iterator[datetime]:
+    for reservation in begun:
+        if reservation.state == State.ACTIVE:
+            yield from _replug_deadlines(reservation, policy)
+
+
+def lost_permission(reservation: Reservation) -> str:
+    """What was allowed when it was asked for may not be any more."""
+    if not reservation.user.is_active:
+        return f"The account of {reservation.user.username} was disabled."
+    if reservation.vm.owner_id != reservation.user_id:
+        return f"{reservation.vm.name} no longer belongs to {reservation.user.username}."
+    return ""
+
+
+def _advance(reservation: Reservation, host: Host, policy: Policy, stuck: list[Attachment], now: datetime) -> None:
+    attachments = list(reservation.attachments.all())
+    is_attaching = reservation.state == State.ATTACHING
+    if reservation.state == State.RELEASING:
+        if _all_are(Attachment.State.DETACHED, attachments):
+            lifecycle.close(reservation, now)
+    elif reason := lost_permission(reservation) or _lost_gpus(reservation, host, policy, now):
+        lifecycle.take_away(reservation, reason, now)
+    elif is_attaching and reservation.vm.state == Vm.State.MISSING:
+        lifecycle.end(reservation, vm_obstacle(reservation.vm), now, failed=True)
+    elif is_attaching and reservation.booked_start is not None and now >= reservation.held_until:
+        lifecycle.end(reservation, "Its time ran out before its GPUs were usable.", now, failed=True)
+    elif is_attaching and (obstacle := _passing_obstacle(reservation, attachments, stuck)):
+        lifecycle.requeue(reservation, obstacle, now)
+    elif failed := [attachment for attachment in attachments if attachment.state == Attachment.State.FAILED]:
+        faults.handle_failure(reservation, failed, now)
+    elif is_attaching and host.reachable and _all_are(Attachment.State.ATTACHED, attachments):
+        _activate(reservation, host, policy, now)
+
+
+def _activate(reservation: Reservation, host: Host, policy: Policy, now: datetime) -> None:
+    """A booking's end is fixed. A queue request's time starts now, as far as that breaks no promise."""
+    until = reservation.held_until if reservation.booked_start else now + reservation.duration
+    if not reservation.booked_start and Reservation.objects.filter(vm__host=host, state=State.BOOKED).exists():
+        scene = Reading(host, policy, now).scene
+        hold = next(hold for hold in scene.holds if hold.id == reservation.pk)
+        until = min(until, room_for(Timeline(scene), hold._replace(limits=())).until)
+    if until > now:
+        lifecycle.activate(reservation, until, now)
+        faults.blame_cards_that_were_replaced(reservation, now)
+    else:
+        lifecycle.requeue(reservation, "Its GPUs came too late, and are needed for a booking.", now)
+
+
+def _all_are(state: Attachment.State, attachments: list[Attachment]) -> bool:
+    return all(attachment.state == state for attachment in attachments)
+
+
+def _lost_gpus(reservation: Reservation, host: Host, policy: Policy, now: datetime) -> str:
+    # On a host that we cannot see, the VM may have started again.
+    if reservation.state != State.ACTIVE or not host.reachable:
+        return ""
+    if all(now < deadline for deadline in _replug_deadlines(reservation, policy)):
+        return ""
+    grace = describe_duration(policy.stopped_vm_grace)
+    return f"It was without its GPU for {grace}. {vm_obstacle(reservation.vm)}".strip()
+
+
+def _passing_obstacle(reservation: Reservation, attachments: list[Attachment], stuck: list[Attachment]) -> str:
+    """What interrupts an attach through no fault of the request, so that it should wait again."""
+    vm = reservation.vm
+    for gpu in (attachment.gpu for attachment in attachments):
+        if gpu.held_by_id != vm.pk and (gpu.held_by_id is not None or not in_service(gpu)):
+            return f"GPU {gpu.address} went out of service."
+    if any(attachment.vm_id == vm.pk for attachment in stuck):
+        return f"An earlier GPU is stuck in {vm.name}."
+    # While we restart it, a VM is off and its agent is silent because of us.
+    is_cold = any(attachment.cold for attachment in attachments)
+    we_restart_it = is_cold and (vm.start_owed_since is not None or vm.state == Vm.State.RUNNING)
+    return "" if we_restart_it else vm_obstacle(vm)
+
+
+def _replug_deadlines(reservation: Reservation, policy: Policy) -> list[datetime]:
+    """A VM that powers off loses its cards, and has this long to take them again."""
+    lost = (held for held in reservation.attachments.all() if held.state == Attachment.State.ATTACHING)
+    return [attachment.state_since + policy.stopped_vm_grace for attachment in lost]

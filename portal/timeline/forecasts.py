@@ -1,0 +1,78 @@
+"""What each waiting reservation is shown: its position, its estimate and its reason."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from django.db import connection
+
+from portal.models import Reservation
+from portal.moments import describe_moment
+from portal.planning.holding import Barrier
+from portal.planning.limits import Limit
+from portal.planning.planner import Plan
+from portal.planning.scene import Booking
+from portal.timeline.reading import Reading
+
+ABOUT_TO_START = "About to start."
+BARRIERS = {
+    Barrier.OUT_OF_SERVICE: "Its GPU has been taken out of service.",
+    Barrier.MAINTENANCE: "Maintenance starts then.",
+    Barrier.BOOKING: "The GPU is booked next.",
+    Barrier.WAITER: "Someone is waiting for the GPU.",
+}
+
+
+class Outlook(NamedTuple):
+    queue_position: int | None
+    estimated_start: datetime | None
+    reason: str
+
+
+def outlooks(reading: Reading, planned: Plan) -> dict[int, Outlook]:
+    found = {one.id: _of_booking(one, reading, planned) for one in reading.scene.bookings}
+    starting = [request.id for request in reading.scene.requests if request.id in planned.starts]
+    found |= {pk: Outlook(position, reading.now, ABOUT_TO_START) for position, pk in enumerate(starting, 1)}
+    if not reading.standstill:
+        return found | {pk: Outlook(*forecast) for pk, forecast in planned.forecasts.items()}
+    in_order = enumerate([*starting, *planned.forecasts], 1)
+    return found | {pk: Outlook(position, None, reading.standstill) for position, pk in in_order}
+
+
+def store(reading: Reading, latest: dict[int, Outlook]) -> bool:
+    """Says whether any changed. Django's `bulk_update` is far too slow for a long queue."""
+    adapt = connection.ops.adapt_datetimefield_value
+    changed = [
+        (outlook.queue_position, adapt(outlook.estimated_start), outlook.reason, row.pk)
+        for row in reading.waiting
+        if (outlook := latest.get(row.pk)) and outlook != (row.queue_position, row.estimated_start, row.reason)
+    ]
+    if changed:
+        columns = ", ".join(f"{column} = %s" for column in Outlook._fields)
+        with connection.cursor() as cursor:
+            cursor.executemany(f"UPDATE {Reservation._meta.db_table} SET {columns} WHERE id = %s", changed)
+    return bool(changed)
+
+
+def shortfall(booking: Booking, planned: Plan) -> str:
+    """What has become of a promise that can no longer be kept; "" if it can."""
+    span, now = planned.timeline.spans.get(booking.id), planned.timeline.scene.now
+    if span == (max(booking.start, now), booking.end) or booking.end <= now:
+        return ""
+    if span is None:
+        return "It no longer fits: too few GPUs are in service at that time."
+    since = describe_moment(booking.start if span.start == now else span.start)
+    return f"Too few GPUs are in service for all of it. It can have {since} to {describe_moment(span.end)}."
+
+
+def _of_booking(booking: Booking, reading: Reading, planned: Plan) -> Outlook:
+    span, lack = planned.timeline.spans.get(booking.id), shortfall(booking, planned)
+    if span is None or span.start > reading.now:
+        return Outlook(None, span.start if span else None, lack)
+    if obstacle := reading.standstill or booking.obstacle:
+        return Outlook(None, None, obstacle)
+    reason = ABOUT_TO_START if booking.id in planned.starts else "Waiting for a GPU to leave its last VM."
+    return Outlook(None, booking.start, reason)
+
+
+def describe_barrier(barrier: Barrier | Limit) -> str:
+    return f"After that it would be over {barrier.name}." if isinstance(barrier, Limit) else BARRIERS[barrier]

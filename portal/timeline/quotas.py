@@ -1,0 +1,99 @@
+"""Which quotas hold for whom, and what has been counted against them on every host."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from django.contrib.auth.models import User
+from django.db.models import Q
+from django.utils import timezone
+
+from portal.models import Policy, Quota, Reservation, State
+from portal.planning.limits import AtOnce, Claim, Limit, Weekly, week_start
+
+
+class Bound(NamedTuple):
+    most: timedelta
+    # Ends a sentence, as in "at most 2 h under your quota".
+    source: str
+
+
+class Quotas:
+    def __init__(self, now: datetime) -> None:
+        self._now = now
+        # A quota spans hosts, so the host's lock is not enough to keep two from spending the same hours.
+        self._rows = list(Quota.objects.select_for_update(of=["self"]).select_related("group"))
+        self._by_user = {row.user_id: row for row in self._rows if row.group_id is None}
+        self._limits: dict[int, tuple[Limit, ...]] = {}
+        self._group_limits: dict[int, tuple[Limit, ...]] = {}
+
+    def limits_of(self, user_id: int) -> tuple[Limit, ...]:
+        if not self._rows:
+            return ()
+        if user_id not in self._limits:
+            gpus, hours = self._own(user_id, "gpus_at_once"), self._own(user_id, "gpu_hours_a_week")
+            shared = (limit for quota in self._of_groups(user_id) for limit in self._limits_of_group(quota))
+            self._limits[user_id] = (*self._make_limits("your", "", [user_id], gpus, hours), *shared)
+        return self._limits[user_id]
+
+    def longest_reservation(self, user_id: int, policy: Policy) -> Bound:
+        return min([Bound(policy.longest_reservation, ""), *self._bounds(user_id, "longest_reservation")])
+
+    def book_ahead(self, user_id: int) -> Bound | None:
+        return min(self._bounds(user_id, "book_ahead"), default=None)
+
+    def _bounds(self, user_id: int, field: str) -> Iterator[Bound]:
+        if (own := self._own(user_id, field)) is not None:
+            yield Bound(own, " under your quota")
+        for quota in self._of_groups(user_id):
+            if (shared := getattr(quota, field)) is not None:
+                yield Bound(shared, f" under the quota of your group {quota.group}")
+
+    def _own(self, user_id: int, field: str) -> Any:
+        values = (getattr(self._by_user.get(subject), field, None) for subject in (user_id, None))
+        return next((value for value in values if value is not None), None)
+
+    def _of_groups(self, user_id: int) -> list[Quota]:
+        return [row for row in self._rows if row.group_id is not None and user_id in self._members[row.group_id]]
+
+    def _limits_of_group(self, quota: Quota) -> tuple[Limit, ...]:
+        if quota.pk not in self._group_limits:
+            members, name = self._members[quota.group_id], f" for {quota.group}"
+            limits = self._make_limits("your group's", name, members, quota.gpus_at_once, quota.gpu_hours_a_week)
+            self._group_limits[quota.pk] = tuple(limits)
+        return self._group_limits[quota.pk]
+
+    def _make_limits(
+        self, whose: str, note: str, users: Collection[int], gpus: int | None, hours: float | None
+    ) -> Iterator[Limit]:
+        if gpus is None and hours is None:
+            return
+        claims = [claim for user in users for claim in self._claims[user]]
+        if gpus is not None:
+            yield AtOnce(f"{whose} GPUs at once ({gpus}{note})", claims, gpus)
+        if hours is not None:
+            name = f"{whose} weekly hours ({hours:g} GPU-hour{'' if hours == 1 else 's'}{note})"
+            yield Weekly(name, claims, timedelta(hours=hours), timezone.get_default_timezone())
+
+    @cached_property
+    def _members(self) -> dict[int | None, set[int]]:
+        members: dict[int | None, set[int]] = defaultdict(set)
+        for group, user in User.groups.through.objects.values_list("group_id", "user_id"):
+            members[group].add(user)
+        return members
+
+    @cached_property
+    def _claims(self) -> dict[int, list[Claim]]:
+        counted = Q(state__in=[State.BOOKED, State.ATTACHING, State.ACTIVE])
+        if any(row.gpu_hours_a_week is not None for row in self._rows):
+            counted |= Q(end__gt=week_start(self._now, timezone.get_default_timezone()))
+        fields = "pk", "user_id", "gpu_count", "start", "end", "booked_start", "duration"
+        claims = defaultdict(list)
+        for pk, user, count, start, end, booked, duration in Reservation.objects.filter(counted).values_list(*fields):
+            if start is None:
+                start = booked or self._now
+                end = start + duration
+            claims[user].append(Claim(pk, start, end, count))
+        return claims

@@ -1,0 +1,1 @@
+"""Workloads as CSV files, and what `manage.py replay` makes of them."""

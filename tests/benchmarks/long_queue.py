@@ -1,0 +1,83 @@
+"""How soon a real server answers, and renews every estimate, with a long queue on a simulated host."""
+
+import random
+import sqlite3
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from tests.benchmarks.hand_over import summary
+from tests.support.portal import portal_on
+from tests.support.waiting import wait_for
+
+GPUS, PEOPLE, ROUNDS = 8, 20, 20
+# Through the API, each of them would plan the whole queue.
+FILL = """
+import random
+from datetime import timedelta
+from django.utils import timezone
+from gpuadmin.locking import changing
+random.seed(0)
+vms, now = list(Vm.objects.filter(owner=None)), timezone.now()
+with changing(vms[0].host_id):
+    for vm in vms:
+        vm.owner = User.objects.create(username=vm.name)
+        vm.save()
+    Reservation.objects.bulk_create(
+        Reservation(
+            vm=(vm := random.choice(vms)), user=vm.owner, created_at=now - timedelta(seconds={waiting} - number),
+            duration=timedelta(minutes=random.randint(5, 480)), gpu_count=random.choice([1, 1, 1, 1, 2, 4]),
+        )
+        for number in range({waiting})
+    )
+"""
+
+
+def measure(lab, waiting):
+    for gpu in lab.admin.list("gpus/"):
+        lab.admin.change_gpu(gpu["address"], enabled=True)
+    lab.admin.await_agents()
+    random.seed(0)
+    # Each lasts longer than any waiter would, so that its release moves every estimate.
+    holders = [lab.alice.await_state(lab.alice.reserve(lab.vms["alice"], "7d"), "active") for _ in range(GPUS)]
+    filled = lab.server.manage("shell", "-c", FILL.format(waiting=waiting))
+    assert filled.returncode == 0, filled.stderr
+
+    with closing(sqlite3.connect(f"file:{lab.server.data_dir}/biocloud.sqlite3?mode=ro", uri=True)) as database:
+
+        def estimates():
+            query = "SELECT count(*) - count(estimated_start), max(estimated_start) FROM portal_reservation"
+            return database.execute(f"{query} WHERE state = 'queued'").fetchone()
+
+        wait_for(lambda: estimates()[0] == 0, "the first estimates")
+        renewals = []
+        for holder in holders:
+            time.sleep(waiting / 2000)
+            before, began = estimates()[1], time.perf_counter()
+            lab.alice.release(holder)
+            # One transaction renews them all.
+            wait_for(lambda before=before: estimates()[1] < before, "the estimates", pause=waiting / 200_000)
+            renewals.append(time.perf_counter() - began)
+            assert estimates()[0] == 0
+
+    answers = {}
+    for name, pause in (("one at a time", waiting / 4000), ("back to back", 0)):
+        answers[name] = []
+        time.sleep(waiting / 1000)
+        for _ in range(ROUNDS):
+            time.sleep(pause)
+            began = time.perf_counter()
+            answer = lab.bob.reserve(lab.vms["bob"], random.randint(300, 28800))
+            answers[name].append(time.perf_counter() - began)
+            assert answer["estimated_start"], answer
+    print(f"{waiting} waiting\n  every estimate renewed: {summary(renewals)}")
+    for name, seconds in answers.items():
+        print(f"  a new request answered, {name}: {summary(seconds)}", flush=True)
+
+
+def run(lengths):
+    for waiting in lengths:
+        uri = f"sim://lab?gpus={GPUS}&vms={PEOPLE + 2}&plug_ms=0"
+        with tempfile.TemporaryDirectory() as directory, portal_on(uri, Path(directory)) as lab:
+            measure(lab, waiting)
