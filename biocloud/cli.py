@@ -15,6 +15,7 @@ def main() -> None:
         from django.conf import settings
         from django.core.exceptions import ImproperlyConfigured
         from django.core.management import execute_from_command_line
+        from django.db import OperationalError
     except ModuleNotFoundError:
         sys.exit("Django is not installed for this Python. Run scripts/run once, then use .venv/bin/python.")
     try:
@@ -22,4 +23,7 @@ def main() -> None:
         settings.INSTALLED_APPS  # noqa: B018
     except ImproperlyConfigured as error:
         sys.exit(str(error))
-    execute_from_command_line(sys.argv)
+    try:
+        execute_from_command_line(sys.argv)
+    except OperationalError as error:
+        sys.exit(f"Cannot use the database{' at DATABASE_URL' if os.environ.get('DATABASE_URL') else ''}: {error}")

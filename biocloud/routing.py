@@ -6,6 +6,7 @@ from channels.sessions import CookieMiddleware
 from django.urls import path, re_path
 
 from biocloud.lifespan import Lifespan
+from biocloud.pooled import PooledHandler
 from portal.live.broadcaster import Broadcaster
 from portal.live.consumer import HomeConsumer
 
@@ -21,9 +22,14 @@ def build_application(django_application: Any) -> ProtocolTypeRouter:
     home: Any = HomeConsumer.as_asgi(broadcaster=broadcaster)
     refusal: Any = NoSuchSocket.as_asgi()
     sockets: list[Any] = [path("live/", home), re_path("", refusal)]
+    api = PooledHandler()
+
+    async def http(scope: Any, receive: Any, send: Any) -> None:
+        await (api if scope["path"].startswith("/api/v1/") else django_application)(scope, receive, send)
+
     return ProtocolTypeRouter(
         {
-            "http": django_application,
+            "http": http,
             "websocket": CookieMiddleware(URLRouter(sockets)),
             "lifespan": Lifespan(broadcaster),
         }

@@ -1,14 +1,20 @@
 """How the portal says where it wants a GPU. The host's worker makes it so. Call these under the host's lock."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from gpuadmin import precompiled
 from gpuadmin.locking import save_changes
-from gpuadmin.models import Attachment, AttachmentQuerySet, Gpu, Vm
+from gpuadmin.models import Attachment, Gpu, Vm
+
+_drained = precompiled.instances(
+    lambda gpu, vm: Attachment.objects.open().filter(gpu=gpu, vm=vm, state=Attachment.State.DRAINED, keep_plugged=True)
+)
 
 
 def want(gpu: Gpu, vm: Vm, now: datetime, *, trial_until: datetime | None = None) -> Attachment:
     """If the card has been drained in this same VM, it passes to the new attachment without leaving."""
-    for drained in gpu.attachments.filter(vm=vm, state=Attachment.State.DRAINED, keep_plugged=True):
+    for drained in _drained(gpu.pk, vm.pk):
         save_changes(drained, state=Attachment.State.DETACHED, state_since=now, reported_processes=[])
     cold = gpu.cold_plug or vm.cold_plug
     return Attachment.objects.create(
@@ -17,17 +23,17 @@ def want(gpu: Gpu, vm: Vm, now: datetime, *, trial_until: datetime | None = None
 
 
 def release(
-    attachments: AttachmentQuerySet,
+    attachments: Iterable[Attachment],
     now: datetime,
     *,
     grace: timedelta,
     stuck_after: timedelta,
     keep_plugged: bool = False,
 ) -> None:
-    wanted = attachments.filter(released_at=None)
-    if keep_plugged:
-        wanted.filter(cold=False, state=Attachment.State.ATTACHED).update(keep_plugged=True)
-    wanted.update(released_at=now, drain_grace=grace, stuck_after=stuck_after)
+    for attachment in attachments:
+        if attachment.released_at is None:
+            stays = keep_plugged and not attachment.cold and attachment.state == Attachment.State.ATTACHED
+            save_changes(attachment, released_at=now, drain_grace=grace, stuck_after=stuck_after, keep_plugged=stays)
 
 
 def unplug_after_all(attachment: Attachment) -> None:

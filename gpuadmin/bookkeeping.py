@@ -13,6 +13,7 @@ from gpuadmin.reconciler.choice import possible_moves
 from gpuadmin.reconciler.observation import observe
 from gpuadmin.reconciler.situation import Situation
 from gpuadmin.reconciler.verdicts import note_outcome
+from gpuadmin.stock import Stock
 from gpuadmin.survey import Survey
 
 
@@ -21,18 +22,18 @@ def reconcile(
 ) -> dict[str, Move]:
     """Returns, by VM, the moves to begin once the transaction has been committed."""
     changed = save_changes(host, state=Host.State.REACHABLE, problem="")
-    changed |= inventory.record_gpus(host, survey.gpus)
-    changed |= inventory.record_vms(host, survey.vms, survey.saved_devices)
-    tracked = Attachment.objects.open().filter(gpu__host=host).select_related("gpu")
+    stock = Stock(host)
+    changed |= inventory.record_gpus(stock, survey.gpus)
+    changed |= inventory.record_vms(stock, survey.vms, survey.saved_devices)
     settled_vms = {uuid: vm for uuid, vm in survey.vms.items() if uuid not in dispatcher.busy}
-    if inventory.recall_strays(host, settled_vms, tracked, now):
-        changed, tracked = True, tracked.all()
+    if inventory.recall_strays(stock, settled_vms, now):
+        changed, stock = True, Stock(host)
     attachments = defaultdict(list)
-    for attachment in tracked:
+    for attachment in stock.attachments:
         attachments[attachment.vm_id].append(attachment)
 
     to_begin = {}
-    vms = {str(vm.uuid): vm for vm in host.vms.all()}
+    vms = {str(vm.uuid): vm for vm in stock.vms.values()}
     agents.ignored = {uuid for uuid, vm in vms.items() if vm.agentless}
     for uuid, vm in vms.items():
         changed |= _record_agent(vm, agents)

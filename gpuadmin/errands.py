@@ -7,10 +7,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from gpuadmin import precompiled
 from gpuadmin.drivers.interface import Driver, DriverError
 from gpuadmin.locking import save_changes
 from gpuadmin.looping import Launch
 from gpuadmin.models import Errand, Host
+
+_errands_of = precompiled.instances(lambda host: Errand.objects.filter(host=host))
 
 
 def examine(driver: Driver) -> dict[str, Any]:
@@ -50,7 +53,7 @@ class ErrandRunner:
         """Under the host's lock: stores results, and returns the errands to begin after the commit."""
         finished = {pk: self._under_way.pop(pk) for pk, future in list(self._under_way.items()) if future.done()}
         waiting = []
-        for errand in host.errands.all():
+        for errand in _errands_of(host.pk):
             if now >= errand.expires_at:
                 errand.delete()
             elif future := finished.get(errand.pk):

@@ -1,4 +1,4 @@
-"""Records what a host has. Those that are given a host run under its lock, and say whether anything changed."""
+"""Records what a host has. Those that are given its stock run under its lock, and say whether anything changed."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -7,6 +7,7 @@ from datetime import datetime
 from gpuadmin.drivers.interface import GpuInfo, VmInfo
 from gpuadmin.locking import announce_change, locked, save_changes
 from gpuadmin.models import Attachment, Gpu, Host, Vm
+from gpuadmin.stock import Stock
 
 logger = logging.getLogger(__name__)
 
@@ -18,14 +19,15 @@ def record_unreachable(host_id: int, problem: str) -> None:
             announce_change(host)
 
 
-def record_gpus(host: Host, found: Iterable[GpuInfo]) -> bool:
+def record_gpus(stock: Stock, found: Iterable[GpuInfo]) -> bool:
     """Another kind of card in an old one's slot is a new GPU, which no administrator has enabled."""
-    known = {(gpu.address, gpu.pci_id): gpu for gpu in host.gpus.all()}
+    known = {(gpu.address, gpu.pci_id): gpu for gpu in stock.gpus.values()}
     changed = False
     for info in found:
         gpu = known.pop((info.address, info.pci_id), None) or Gpu.objects.create(
-            host=host, address=info.address, pci_id=info.pci_id, known_memory_bytes=info.memory_bytes
+            host=stock.host, address=info.address, pci_id=info.pci_id, known_memory_bytes=info.memory_bytes
         )
+        stock.gpus[gpu.pk] = gpu
         changed |= save_changes(
             gpu,
             present=True,
@@ -39,27 +41,31 @@ def record_gpus(host: Host, found: Iterable[GpuInfo]) -> bool:
     return changed
 
 
-def record_vms(host: Host, found: Mapping[str, VmInfo], saved_devices: Mapping[str, str]) -> bool:
-    known = {str(vm.uuid): vm for vm in host.vms.all()}
+def record_vms(stock: Stock, found: Mapping[str, VmInfo], saved_devices: Mapping[str, str]) -> bool:
+    known = {str(vm.uuid): vm for vm in stock.vms.values()}
     holders: dict[str, int] = {}
     ids: dict[str | None, int] = {}
     changed = False
     for uuid, info in found.items():
-        vm = known.pop(uuid, None) or Vm.objects.create(host=host, uuid=uuid)
+        vm = known.pop(uuid, None) or Vm.objects.create(host=stock.host, uuid=uuid)
+        stock.vms[vm.pk] = vm
         changed |= save_changes(vm, name=info.name, state=info.power.value, ports=info.ports)
         ids[uuid] = vm.pk
         holders.update(dict.fromkeys(info.devices, vm.pk))
     for vm in known.values():
         changed |= save_changes(vm, state=Vm.State.MISSING)
-    for gpu in host.gpus.filter(present=True):
+    expected = {(attachment.gpu_id, attachment.vm_id) for attachment in stock.attachments}
+    for gpu in (gpu for gpu in stock.gpus.values() if gpu.present):
         holder = next((holders[address] for address in (gpu.address, *gpu.companions) if address in holders), None)
-        changed |= save_changes(gpu, held_by_id=holder, saved_in_id=ids.get(saved_devices.get(gpu.address)))
+        changed |= save_changes(gpu, saved_in_id=ids.get(saved_devices.get(gpu.address)))
+        # That a card has reached the VM that it was sent to is no news until it is usable there.
+        changed |= save_changes(gpu, held_by_id=holder) and (gpu.pk, holder) not in expected
     return changed
 
 
-def recall_strays(host: Host, found: Mapping[str, VmInfo], tracked: Iterable[Attachment], now: datetime) -> bool:
+def recall_strays(stock: Stock, found: Mapping[str, VmInfo], now: datetime) -> bool:
     """Asks back each card whose attach landed only after we had given it up, as can happen across a restart."""
-    accounted_for = {attachment.gpu.address for attachment in tracked}
+    host, accounted_for = stock.host, {attachment.gpu.address for attachment in stock.attachments}
     changed = False
     for vm in found.values():
         for address in vm.ours - accounted_for:

@@ -1,26 +1,33 @@
 """Everything on a host changes under the lock of that host's row."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
-from django.db import models, transaction
+from django.db import connection, models, transaction
 
-from gpuadmin import bus
+from gpuadmin import bus, precompiled
 from gpuadmin.models import Host
+
+_lock_host = precompiled.instances(lambda pk: Host.objects.select_for_update().filter(pk=pk))
+# SQLite makes a second writer sleep and try again, for ever longer. This wakes it as soon as the first is done.
+_sqlite_turn = threading.RLock()
 
 
 @contextmanager
 def locked(host_id: int) -> Iterator[Host]:
     """A transaction that has the host to itself. Read what you will decide on inside it."""
-    with transaction.atomic():
-        yield Host.objects.select_for_update().get(pk=host_id)
+    takes_turn = connection.vendor == "sqlite" and not connection.in_atomic_block
+    with _sqlite_turn if takes_turn else nullcontext(), transaction.atomic():
+        if not (found := _lock_host(host_id)):
+            raise Host.DoesNotExist
+        yield found[0]
 
 
 def announce_change(host: Host) -> None:
     """Call under the lock, after a write."""
-    host.revision += 1
-    host.save(update_fields=["revision"])
+    save_changes(host, revision=host.revision + 1)
     transaction.on_commit(partial(bus.publish, host.pk))
 
 
@@ -43,5 +50,10 @@ def save_changes(row: models.Model, **values: object) -> bool:
     for field in changed:
         setattr(row, field, values[field])
     if changed:
-        row.save(update_fields=changed)
+        save_fields(row, changed)
     return bool(changed)
+
+
+def save_fields(row: models.Model, names: Sequence[str]) -> None:
+    values = [row.serializable_value(name) for name in names]
+    precompiled.update(type(row), names, [(row.pk, values)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from gpuadmin import bookkeeping
+from gpuadmin import bookkeeping, precompiled
 from gpuadmin.agent.switchboard import Switchboard
 from gpuadmin.dispatcher import Dispatcher
 from gpuadmin.drivers import registry
@@ -24,6 +24,7 @@ BEAT_SECONDS = 1.0
 RECONNECT_SECONDS = 3
 
 logger = logging.getLogger(__name__)
+_at_revision = precompiled.instances(lambda pk, revision: Host.objects.filter(pk=pk, revision=revision))
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class HostWorker:
             or self._clock.monotonic() >= self._reconcile_at
         ):
             return True
-        return not Host.objects.filter(pk=self._host.pk, revision=self._reconciled_revision).exists()
+        return not _at_revision(self._host.pk, self._reconciled_revision)
 
     def _reconcile(self, contact: Contact) -> None:
         """Records all that was seen in one transaction, and calls the host only after it."""

@@ -1,17 +1,17 @@
 """Who may see and touch what. Every object that a user names is fetched through here."""
 
-from typing import TypeVar
-
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import AnonymousUser, User
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
 
+from gpuadmin import precompiled
 from gpuadmin.models import Vm
 from portal.models import Reservation, ReservationQuerySet
 from portal.refusals import Forbidden, NotFound
 
-Row = TypeVar("Row", bound=Model)
+_vm = precompiled.instances(lambda pk: Vm.objects.select_related("host", "owner").filter(pk=pk))
+_reservation = precompiled.instances(lambda pk: Reservation.objects.select_related("user", "vm__host").filter(pk=pk))
 
 
 def signed_in_user(request: HttpRequest) -> User:
@@ -31,12 +31,17 @@ def visible_reservations(user: User) -> ReservationQuerySet:
 
 
 def get_vm(user: User, vm_id: int) -> Vm:
-    return _get(visible_vms(user), vm_id, NotFound(f"You have no VM with the id {vm_id}.", field="vm"))
+    for vm in _vm(vm_id):
+        if user.is_staff or vm.owner_id == user.pk:
+            return vm
+    raise NotFound(f"You have no VM with the id {vm_id}.", field="vm")
 
 
 def get_reservation(user: User, reservation_id: int) -> Reservation:
-    missing = NotFound(f"You have no reservation with the id {reservation_id}.")
-    return _get(visible_reservations(user), reservation_id, missing)
+    for reservation in _reservation(reservation_id):
+        if user.is_staff or reservation.user_id == user.pk:
+            return reservation
+    raise NotFound(f"You have no reservation with the id {reservation_id}.")
 
 
 def require_administrator(actor: User | None) -> None:
@@ -53,10 +58,3 @@ class AdministratorBackend(ModelBackend):
 
     def has_module_perms(self, user_obj: User | AnonymousUser, app_label: str) -> bool:
         return self.has_perm(user_obj, app_label)
-
-
-def _get(rows: QuerySet[Row], row_id: int, missing: NotFound) -> Row:
-    row = rows.filter(pk=row_id).first()
-    if row is None:
-        raise missing
-    return row

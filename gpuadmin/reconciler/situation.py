@@ -38,12 +38,13 @@ class Situation:
 
 
 def enter(attachment: Attachment, state: State, now: datetime, problem: str = "") -> bool:
-    """Says whether that was a change."""
+    """Says whether that was news. A move that has only begun is none: the scheduler has nothing to do until it ends."""
     if attachment.state == state:
         return False
     if state == State.ATTACHED:
         save_changes(attachment, usable_at=attachment.usable_at or now)
-    return save_changes(attachment, state=state, state_since=now, problem=problem)
+    save_changes(attachment, state=state, state_since=now, problem=problem)
+    return state not in (State.DETACHING, State.VERIFYING)
 
 
 def fail(attachment: Attachment, fault: Attachment.Fault, failure: str, now: datetime) -> bool:

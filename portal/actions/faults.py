@@ -25,6 +25,7 @@ MOST_UNCLEAR_FAILURES = 2
 
 def handle_failure(reservation: Reservation, failed: list[Attachment], now: datetime) -> None:
     reservation.failed_attachments.add(*failed)
+    reservation.failed_cards = list(reservation.failed_attachments.all())
     for attachment in failed:
         if attachment.fault == Fault.GPU:
             _quarantine(attachment.gpu, attachment.failure, now)
@@ -38,7 +39,7 @@ def handle_failure(reservation: Reservation, failed: list[Attachment], now: date
 
 def blame_cards_that_were_replaced(reservation: Reservation, now: datetime) -> None:
     """Call as it becomes active, which shows that its VM is sound."""
-    for attachment in reservation.failed_attachments.all():
+    for attachment in reservation.failed_cards:
         has_worked_since = attachment.gpu.attachments.filter(usable_at__isnull=False, pk__gt=attachment.pk).exists()
         has_had_their_say = Attachment.objects.filter(
             fault=Fault.UNCLEAR, failed_reservations__user=reservation.user, gpu__quarantine__gt=""
@@ -48,7 +49,7 @@ def blame_cards_that_were_replaced(reservation: Reservation, now: datetime) -> N
 
 
 def _is_worth_another_try(reservation: Reservation) -> bool:
-    faults = [attachment.fault for attachment in reservation.failed_attachments.all()]
+    faults = [attachment.fault for attachment in reservation.failed_cards]
     if Fault.VM in faults or faults.count(Fault.UNCLEAR) >= MOST_UNCLEAR_FAILURES:
         return False
     gpus = filter(in_service, Gpu.objects.filter(host=reservation.vm.host))

@@ -5,14 +5,23 @@ from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
 
-from gpuadmin import attachments
-from gpuadmin.locking import save_changes
+from gpuadmin import attachments, precompiled
+from gpuadmin.locking import save_changes, save_fields
 from gpuadmin.models import Gpu
 from portal.actions import audit
 from portal.actions.notices import notify
 from portal.models import TRANSITIONS, WAITING_STATES, Notice, Policy, Reservation, State
 from portal.moments import describe_moment
 from portal.timeline import recent_use
+
+STEP_FIELDS = (
+    *("state", "reason", "outcome", "start", "end"),
+    *("queue_position", "estimated_start", "early_drain_at", "reclaimable_at"),
+)
+
+_first_in_queue = precompiled.instances(
+    lambda vm: Reservation.objects.filter(vm=vm, state=State.QUEUED, queue_position=1)
+)
 
 
 def attach(reservation: Reservation, gpus: Iterable[Gpu], until: datetime, now: datetime) -> None:
@@ -67,7 +76,8 @@ def end(
     _release_gpus(reservation, now)
     reservation.outcome = outcome
     # A drain that comes late, because the portal or the power was down, is not the user's doing.
-    reservation.end = min(now, reservation.held_until) if began else None
+    # And a request that waited for the lock can bring a `now` from before the start.
+    reservation.end = reservation.start and max(reservation.start, min(now, reservation.held_until))
     recent_use.add_ended(reservation, now)
     _enter(reservation, State.RELEASING, reason, now, actor)
 
@@ -87,9 +97,9 @@ def close(reservation: Reservation, now: datetime) -> None:
 def _release_gpus(reservation: Reservation, now: datetime) -> None:
     policy = Policy.current()
     # Only a guess, since the scheduler decides. A wrong one costs a second drain, of a card that is already idle.
-    is_next_itself = Reservation.objects.filter(vm=reservation.vm, state=State.QUEUED, queue_position=1).exists()
+    is_next_itself = bool(_first_in_queue(reservation.vm_id))
     attachments.release(
-        reservation.attachments.all(),
+        reservation.cards,
         now,
         grace=policy.drain_grace,
         stuck_after=policy.stuck_after,
@@ -104,5 +114,5 @@ def _enter(reservation: Reservation, state: State, reason: str, now: datetime, a
     reservation.reason = reason
     reservation.queue_position = reservation.estimated_start = None
     reservation.early_drain_at = reservation.reclaimable_at = None
-    reservation.save()
+    save_fields(reservation, STEP_FIELDS)
     audit.record(actor, f"reservation.{state}", reason, now, reservation)

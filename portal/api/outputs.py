@@ -82,7 +82,7 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
     start = serializers.SerializerMethodField()
     end = serializers.SerializerMethodField()
     drain_at = serializers.SerializerMethodField()
-    gpus = ReservedGpuOutput(source="attachments", many=True)
+    gpus = ReservedGpuOutput(source="cards", many=True)
     failures = serializers.SerializerMethodField()
     charged_seconds = serializers.SerializerMethodField()
 
@@ -129,7 +129,7 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
         return iso(reservation.drain_at if reservation.state == State.ACTIVE else None)
 
     def get_failures(self, reservation: Reservation) -> list[str]:
-        return [attachment.failure for attachment in reservation.failed_attachments.all()]
+        return [attachment.failure for attachment in reservation.failed_cards]
 
     def get_charged_seconds(self, reservation: Reservation) -> int:
         return reservation.charged_seconds(timezone.now())

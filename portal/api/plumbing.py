@@ -5,12 +5,20 @@ import re
 from typing import Any
 
 from knox.auth import TokenAuthentication
+from knox.crypto import hash_token
+from knox.models import AuthToken
 from rest_framework import exceptions
 from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 
+from gpuadmin import precompiled
+
 BODY_LIMIT = 64 * 1024
 ID = "[0-9]{1,18}"
+
+_lasting_token = precompiled.instances(
+    lambda digest: AuthToken.objects.filter(digest=digest, expiry=None).select_related("user")
+)
 
 
 class BearerAuthentication(TokenAuthentication):  # type: ignore[misc]
@@ -19,6 +27,12 @@ class BearerAuthentication(TokenAuthentication):  # type: ignore[misc]
         if not request.headers.get("Authorization", "").isascii():
             raise exceptions.AuthenticationFailed("Invalid token.")
         return super().authenticate(request)
+
+    def authenticate_credentials(self, token: bytes) -> Any:
+        """One quick query for a token that is good and never expires. Knox sees to every other."""
+        for stored in _lasting_token(hash_token(token.decode())):
+            return self.validate_user(stored)
+        return super().authenticate_credentials(token)
 
 
 def read_json_object(request: Request) -> dict[str, Any]:

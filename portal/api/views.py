@@ -24,6 +24,9 @@ from portal.refusals import NotFound
 
 Row = TypeVar("Row", bound=Model)
 
+# Shared, because building its fields takes longer than the rest of a request.
+RESERVATION_OUTPUT = outputs.ReservationOutput()
+
 
 class LabViewSet(ReadOnlyModelViewSet[Row]):
     lookup_value_regex = ID
@@ -86,6 +89,9 @@ class ReservationViewSet(LabViewSet[Reservation]):
     def get_queryset(self) -> QuerySet[Reservation]:
         return access.visible_reservations(self.user)
 
+    def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        return self._show(access.get_reservation(self.user, int(kwargs["pk"])))
+
     def create(self, request: Request) -> Response:
         asked = self.read_body(inputs.ReservationInput)
         reservation = reservations.reserve(
@@ -99,7 +105,9 @@ class ReservationViewSet(LabViewSet[Reservation]):
             now=timezone.now(),
         )
         location = reverse("api:reservation-detail", [reservation.pk], request=request)
-        return Response(self.get_serializer(reservation).data, status.HTTP_201_CREATED, headers={"Location": location})
+        return Response(
+            RESERVATION_OUTPUT.to_representation(reservation), status.HTTP_201_CREATED, headers={"Location": location}
+        )
 
     def partial_update(self, request: Request, pk: str) -> Response:
         changes = self.read_body(inputs.ReservationChanges)
@@ -125,7 +133,7 @@ class ReservationViewSet(LabViewSet[Reservation]):
         return self._show(oversight.move_up(self.user, int(pk), reason, now=timezone.now()))
 
     def _show(self, reservation: Reservation) -> Response:
-        return Response(self.get_serializer(reservation).data)
+        return Response(RESERVATION_OUTPUT.to_representation(reservation))
 
 
 class NoticeViewSet(LabViewSet[Notice]):

@@ -424,7 +424,9 @@ class Migration(migrations.Migration):
                 "ordering": ["start", "pk"],
                 "constraints": [
                     models.CheckConstraint(
-                        condition=models.Q(("end__gt", models.F("start"))), name="maintenance_takes_time"
+                        condition=models.Q(("end__gt", models.F("start"))),
+                        name="maintenance_takes_time",
+                        violation_error_message="It must end after it starts.",
                     )
                 ],
             },

@@ -1,11 +1,14 @@
 """People's claims on GPU time."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.utils.functional import cached_property
 
+from gpuadmin import precompiled
 from gpuadmin.models import Attachment, Vm
 
 SHORTEST_RESERVATION = timedelta(seconds=1)
@@ -35,6 +38,11 @@ OPEN_STATES = list(TRANSITIONS)
 WAITING_STATES = [State.QUEUED, State.BOOKED]
 HOLDING_STATES = [State.ATTACHING, State.ACTIVE]
 
+_attachments_of = precompiled.instances(
+    lambda pk: Attachment.objects.filter(reservations=pk).select_related("gpu", "vm")
+)
+_failed_attachments_of = precompiled.instances(lambda pk: Attachment.objects.filter(failed_reservations=pk))
+
 
 class ReservationQuerySet(models.QuerySet["Reservation"]):
     def open(self) -> "ReservationQuerySet":
@@ -44,8 +52,12 @@ class ReservationQuerySet(models.QuerySet["Reservation"]):
         return self.exclude(state__in=OPEN_STATES)
 
     def with_details(self) -> "ReservationQuerySet":
-        attachments = models.Prefetch("attachments", Attachment.objects.select_related("gpu", "vm"))
-        return self.select_related("user", "vm__host").prefetch_related(attachments, "failed_attachments")
+        """For many at once, this fills in their `cards` and `failed_cards`."""
+        lookups: list[Any] = [
+            models.Prefetch("attachments", Attachment.objects.select_related("gpu", "vm"), to_attr="cards"),
+            models.Prefetch("failed_attachments", to_attr="failed_cards"),
+        ]
+        return self.select_related("user", "vm__host").prefetch_related(*lookups)
 
 
 class Reservation(models.Model):
@@ -104,6 +116,15 @@ class Reservation(models.Model):
 
     def __str__(self) -> str:
         return f"Reservation {self.pk}"
+
+    @cached_property
+    def cards(self) -> list[Attachment]:
+        """Its attachments, as they were when first asked for."""
+        return _attachments_of(self.pk)
+
+    @cached_property
+    def failed_cards(self) -> list[Attachment]:
+        return _failed_attachments_of(self.pk)
 
     @property
     def booked_end(self) -> datetime | None:

@@ -8,6 +8,7 @@ from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import F, Q
 
+from gpuadmin import precompiled
 from gpuadmin.models import Attachment, Gpu, Host
 from portal.models.reservations import FURTHEST_AHEAD, SHORTEST_RESERVATION
 from portal.planning.scene import Order
@@ -16,6 +17,8 @@ ORDERS = [
     (Order.FAIR.value, "Short work and light users first, with ageing"),
     (Order.ARRIVAL.value, "Order of arrival"),
 ]
+
+_policies = precompiled.instances(lambda: Policy.objects.all())
 
 
 def between(least: timedelta, most: timedelta) -> list[MinValueValidator | MaxValueValidator]:
@@ -94,7 +97,7 @@ class Policy(models.Model):
 
     @classmethod
     def current(cls) -> "Policy":
-        return cls.objects.get_or_create(pk=1)[0]
+        return next(iter(_policies()), None) or cls.objects.get_or_create(pk=1)[0]
 
 
 class Quota(models.Model):
@@ -165,7 +168,13 @@ class MaintenanceWindow(models.Model):
 
     class Meta:
         ordering = ["start", "pk"]
-        constraints = [models.CheckConstraint(condition=Q(end__gt=F("start")), name="maintenance_takes_time")]
+        constraints = [
+            models.CheckConstraint(
+                condition=Q(end__gt=F("start")),
+                name="maintenance_takes_time",
+                violation_error_message="It must end after it starts.",
+            )
+        ]
 
     def __str__(self) -> str:
         return f"Maintenance of {self.gpu} on {self.host}" if self.gpu else f"Maintenance of {self.host}"

@@ -11,7 +11,7 @@ HALF_LIFE = timedelta(days=7)
 # Someone who has had all of the lab's recent GPU time waits this many times as long as someone who has had none.
 HEAVIEST_PENALTY = 4.0
 # In a lab that is overloaded for good, short work would otherwise outrank long work for ever.
-OVERDUE_AFTER = timedelta(days=14)
+OVERDUE_AFTER = timedelta(days=28)
 
 
 class Use(NamedTuple):

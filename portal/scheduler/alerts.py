@@ -4,20 +4,25 @@ import logging
 from collections.abc import Iterator
 from datetime import datetime
 
+from gpuadmin import precompiled
 from gpuadmin.availability import gpu_obstacle, lacks_ports
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Host, Vm
+from gpuadmin.stock import Stock
+from portal.models import Alert
 
 logger = logging.getLogger(__name__)
+_standing = precompiled.instances(lambda host: Alert.objects.filter(host=host, cleared_at=None))
 
 
-def update_alerts(host: Host, held: list[Attachment], broken_promises: dict[int, str], now: datetime) -> bool:
+def update_alerts(stock: Stock, broken_promises: dict[int, str], now: datetime) -> bool:
     """Says whether any changed. `broken_promises` describes each booking that no longer fits, by its id."""
+    host = stock.host
     if host.state == Host.State.CONNECTING:
         return False
-    standing = {alert.key: alert for alert in host.alerts.filter(cleared_at=None)}
+    standing = {alert.key: alert for alert in _standing(host.pk)}
     changed = False
-    for key, message in [*_troubles(host, held), *((f"booking:{pk}", text) for pk, text in broken_promises.items())]:
+    for key, message in [*_troubles(stock), *((f"booking:{pk}", text) for pk, text in broken_promises.items())]:
         if alert := standing.pop(key, None):
             changed |= save_changes(alert, message=message)
         else:
@@ -29,21 +34,23 @@ def update_alerts(host: Host, held: list[Attachment], broken_promises: dict[int,
     return changed
 
 
-def _troubles(host: Host, held: list[Attachment]) -> Iterator[tuple[str, str]]:
+def _troubles(stock: Stock) -> Iterator[tuple[str, str]]:
+    host, held = stock.host, stock.attachments
     if not host.reachable:
         yield "unreachable", f"The host is unreachable. {host.problem}"
     for attachment in held:
         if attachment.state == Attachment.State.STUCK:
             yield f"stuck:{attachment.pk}", f"{attachment.gpu} is stuck in {attachment.vm}. {attachment.problem}"
     ours = {attachment.gpu_id for attachment in held}
-    for gpu in host.gpus.filter(enabled=True).select_related("held_by"):
+    for gpu in (gpu for gpu in stock.gpus.values() if gpu.enabled):
         if not gpu.present:
             yield f"missing:{gpu.pk}", f"{gpu} is no longer in the host."
         elif gpu.quarantine:
             yield f"quarantined:{gpu.pk}", f"{gpu} is quarantined. {gpu.quarantine}"
         elif obstacle := gpu_obstacle(gpu):
             yield f"unavailable:{gpu.pk}", obstacle
-        elif gpu.held_by is not None and gpu.pk not in ours:
-            yield f"external:{gpu.pk}", f"{gpu} was put into {gpu.held_by} by hand, and is left there."
-    for vm in host.vms.filter(ports=0, cold_plug=False).exclude(owner=None).exclude(state=Vm.State.MISSING):
-        yield f"no-port:{vm.pk}", lacks_ports(vm)
+        elif gpu.held_by_id is not None and gpu.pk not in ours:
+            yield f"external:{gpu.pk}", f"{gpu} was put into {stock.vms[gpu.held_by_id]} by hand, and is left there."
+    for vm in stock.vms.values():
+        if vm.owner_id is not None and vm.state != Vm.State.MISSING and (lack := lacks_ports(vm)):
+            yield f"no-port:{vm.pk}", lack

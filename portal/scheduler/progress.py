@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from gpuadmin import precompiled
 from gpuadmin.availability import in_service, vm_obstacle
 from gpuadmin.models import Attachment, Host, Vm
+from gpuadmin.stock import Stock
 from portal.actions import faults, lifecycle
 from portal.durations import describe_duration
 from portal.models import Policy, Reservation, State
@@ -12,19 +14,23 @@ from portal.planning.holding import room_for
 from portal.planning.timeline import Timeline
 from portal.timeline.reading import Reading
 
+_any_booking = precompiled.instances(lambda host: Reservation.objects.filter(vm__host=host, state=State.BOOKED)[:1])
 
-def advance_all(begun: list[Reservation], host: Host, policy: Policy, stuck: list[Attachment], now: datetime) -> bool:
-    """Says whether any changed its state."""
+
+def advance_all(reading: Reading) -> bool:
+    """Says whether any changed its state. The reading stays good: its stock is renewed after a quarantine."""
+    begun = reading.begun.values()
     states_before = [reservation.state for reservation in begun]
+    stuck = [attachment for attachment in reading.stock.attachments if attachment.state == Attachment.State.STUCK]
     for reservation in begun:
-        _advance(reservation, host, policy, stuck, now)
+        _advance(reservation, reading, stuck)
     return states_before != [reservation.state for reservation in begun]
 
 
-def deadlines(begun: list[Reservation], policy: Policy) -> Iterator[datetime]:
-    for reservation in begun:
+def deadlines(reading: Reading) -> Iterator[datetime]:
+    for reservation in reading.holders:
         if reservation.state == State.ACTIVE:
-            yield from _replug_deadlines(reservation, policy)
+            yield from _replug_deadlines(reservation, reading.policy)
 
 
 def lost_permission(reservation: Reservation) -> str:
@@ -36,8 +42,9 @@ def lost_permission(reservation: Reservation) -> str:
     return ""
 
 
-def _advance(reservation: Reservation, host: Host, policy: Policy, stuck: list[Attachment], now: datetime) -> None:
-    attachments = list(reservation.attachments.all())
+def _advance(reservation: Reservation, reading: Reading, stuck: list[Attachment]) -> None:
+    host, policy, now = reading.host, reading.policy, reading.now
+    attachments = reservation.cards
     is_attaching = reservation.state == State.ATTACHING
     if reservation.state == State.RELEASING:
         if _all_are(Attachment.State.DETACHED, attachments):
@@ -52,20 +59,23 @@ def _advance(reservation: Reservation, host: Host, policy: Policy, stuck: list[A
         lifecycle.requeue(reservation, obstacle, now)
     elif failed := [attachment for attachment in attachments if attachment.state == Attachment.State.FAILED]:
         faults.handle_failure(reservation, failed, now)
+        reading.stock = Stock(host)
     elif is_attaching and host.reachable and _all_are(Attachment.State.ATTACHED, attachments):
         _activate(reservation, host, policy, now)
+        if reservation.state == State.ACTIVE and reservation.failed_cards:
+            faults.blame_cards_that_were_replaced(reservation, now)
+            reading.stock = Stock(host)
 
 
 def _activate(reservation: Reservation, host: Host, policy: Policy, now: datetime) -> None:
     """A booking's end is fixed. A queue request's time starts now, as far as that breaks no promise."""
     until = reservation.held_until if reservation.booked_start else now + reservation.duration
-    if not reservation.booked_start and Reservation.objects.filter(vm__host=host, state=State.BOOKED).exists():
+    if not reservation.booked_start and _any_booking(host.pk):
         scene = Reading(host, policy, now).scene
         hold = next(hold for hold in scene.holds if hold.id == reservation.pk)
         until = min(until, room_for(Timeline(scene), hold._replace(limits=())).until)
     if until > now:
         lifecycle.activate(reservation, until, now)
-        faults.blame_cards_that_were_replaced(reservation, now)
     else:
         lifecycle.requeue(reservation, "Its GPUs came too late, and are needed for a booking.", now)
 
@@ -100,5 +110,5 @@ def _passing_obstacle(reservation: Reservation, attachments: list[Attachment], s
 
 def _replug_deadlines(reservation: Reservation, policy: Policy) -> list[datetime]:
     """A VM that powers off loses its cards, and has this long to take them again."""
-    lost = (held for held in reservation.attachments.all() if held.state == Attachment.State.ATTACHING)
+    lost = (held for held in reservation.cards if held.state == Attachment.State.ATTACHING)
     return [attachment.state_since + policy.stopped_vm_grace for attachment in lost]

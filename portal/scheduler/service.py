@@ -12,6 +12,7 @@ from gpuadmin.inventory import record_unreachable
 from gpuadmin.locking import changing, save_changes
 from gpuadmin.looping import Loop, Task, in_thread
 from gpuadmin.models import Host
+from gpuadmin.stock import all_hosts
 from gpuadmin.worker import HostWorker
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
@@ -57,8 +58,9 @@ class Scheduler:
     def step(self) -> float:
         if not self.take_charge():
             return CHECK_SECONDS
-        self._staff_hosts()
-        for host_id in self._agenda.run_due_passes(Host.objects.filter(pk__in=self._workers)):
+        hosts = {host.pk: host for host in all_hosts()}
+        self._staff_hosts(hosts)
+        for host_id in self._agenda.run_due_passes(hosts.values()):
             self._workers[host_id].wake()
         self._beat()
         return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
@@ -87,8 +89,7 @@ class Scheduler:
                 loop.start(courier)
         return True
 
-    def _staff_hosts(self) -> None:
-        hosts = {host.pk: host for host in Host.objects.all()}
+    def _staff_hosts(self, hosts: dict[int, Host]) -> None:
         for host_id in self._workers.keys() - hosts.keys():
             self._workers.pop(host_id).stop()
         for host_id, worker in self._workers.items():

@@ -1,16 +1,18 @@
 """Gives out whatever the plan says can be had now."""
 
-from gpuadmin import attachments
+from gpuadmin import attachments, precompiled
 from gpuadmin.models import Attachment
 from portal.actions import lifecycle
 from portal.models import Reservation
 from portal.planning.planner import Plan, plan
-from portal.timeline.reading import Reading
+from portal.timeline.reading import Reading, is_on_offer
+
+_reservation = precompiled.instances(lambda pk: Reservation.objects.select_related("vm").filter(pk=pk))
 
 
-def start_what_can(reading: Reading, planned: Plan, on_offer: list[Attachment]) -> tuple[Reading, Plan, set[int]]:
+def start_what_can(reading: Reading, planned: Plan) -> tuple[Reading, Plan, set[int]]:
     """Returns the last plan and the ids that started. A card on offer passes on within its VM, or has to leave."""
-    offers = {attachment.gpu_id: attachment for attachment in on_offer}
+    offers = {attachment.gpu_id: attachment for attachment in filter(is_on_offer, reading.stock.attachments)}
     started: set[int] = set()
     while not reading.standstill and not _carry_out(reading, planned, offers, started):
         reading = reading.again()
@@ -25,8 +27,8 @@ def _carry_out(reading: Reading, planned: Plan, offers: dict[int, Attachment], s
     # VM id -> whether it has just been given a card for which it restarts.
     served: dict[int, bool] = {}
     for pk, cards in planned.starts.items():
-        reservation = Reservation.objects.select_related("vm").get(pk=pk)
-        vm, gpus = reservation.vm, [reading.gpus[card] for card in cards]
+        (reservation,) = _reservation(pk)
+        vm, gpus = reservation.vm, [reading.stock.gpus[card] for card in cards]
         if elsewhere := [card for card in cards if card in offers and offers[card].vm_id != vm.pk]:
             for card in elsewhere:
                 attachments.unplug_after_all(offers.pop(card))

@@ -8,7 +8,7 @@ from gpuadmin.locking import save_changes
 from portal.actions import lifecycle
 from portal.actions.notices import notify
 from portal.durations import describe_duration
-from portal.models import HOLDING_STATES, Notice, Policy, Reservation, State
+from portal.models import Notice, Policy, Reservation, State
 from portal.moments import describe_moment
 from portal.planning import holding
 from portal.planning.holding import Barrier, Room
@@ -19,98 +19,93 @@ from portal.timeline.forecasts import describe_barrier
 from portal.timeline.reading import Reading
 
 
-class Tenure:
-    def __init__(self, begun: list[Reservation], awake_since: datetime) -> None:
-        self._by_id = {reservation.pk: reservation for reservation in begun}
-        self._awake_since = awake_since
-
-    def end_or_extend(self, reading: Reading, planned: Plan) -> bool:
-        """Says whether it changed the timeline, which must then be planned afresh."""
-        early, now = holding.early_drains(planned.timeline), reading.now
-        changed = False
-        for hold in reading.scene.holds:
-            reservation, drain_at = self._by_id[hold.id], early.get(hold.id, hold.end)
-            if reservation.state == State.ATTACHING:
-                if reservation.booked_start is not None or now < early.get(hold.id, FOREVER):
-                    continue
-                lifecycle.requeue(reservation, "Its GPUs are needed for a booking or for maintenance.", now)
-            elif hold.end > max(hold.closing, now):
-                lifecycle.cut_for_maintenance(reservation, max(hold.closing, now), now)
-            elif until := self._automatic_end(reservation, hold, drain_at, reading, planned):
-                holding.extend(planned.timeline, hold, until)
-                lifecycle.prolong(reservation, until - hold.end, now)
-            elif now >= drain_at:
-                lifecycle.end(reservation, _why_it_ended(hold, drain_at, reading), now)
-            else:
+def end_or_extend(reading: Reading, planned: Plan, awake_since: datetime) -> bool:
+    """Says whether it changed the timeline, which must then be planned afresh."""
+    early, now = holding.early_drains(planned.timeline), reading.now
+    changed = False
+    for hold in reading.scene.holds:
+        reservation, drain_at = reading.begun[hold.id], early.get(hold.id, hold.end)
+        if reservation.state == State.ATTACHING:
+            if reservation.booked_start is not None or now < early.get(hold.id, FOREVER):
                 continue
-            changed = True
-        return changed or self._reclaim_idle(reading)
+            lifecycle.requeue(reservation, "Its GPUs are needed for a booking or for maintenance.", now)
+        elif hold.end > max(hold.closing, now):
+            lifecycle.cut_for_maintenance(reservation, max(hold.closing, now), now)
+        elif until := _automatic_end(reservation, hold, drain_at, reading, planned, awake_since):
+            holding.extend(planned.timeline, hold, until)
+            lifecycle.prolong(reservation, until - hold.end, now)
+        elif now >= drain_at:
+            lifecycle.end(reservation, _why_it_ended(hold, drain_at, reading), now)
+        else:
+            continue
+        changed = True
+    return changed or _reclaim_idle(reading)
 
-    def warn(self, reading: Reading, planned: Plan) -> bool:
-        """Says whether anything that is shown has changed."""
-        early, idle = holding.early_drains(planned.timeline), self._idle_holds(reading)
-        unwarned = any(self._by_id[hold.id].reclaimable_at is None for hold in idle)
-        wanted = holding.worth_reclaiming(reading.scene, idle) if unwarned and reading.waiting else set()
-        changed = False
-        for hold in reading.scene.holds:
-            reservation = self._by_id[hold.id]
-            if reservation.state == State.ACTIVE:
-                early_drain_at = early[hold.id] if early.get(hold.id, FOREVER) < hold.end else None
-                changed |= save_changes(reservation, early_drain_at=early_drain_at)
-                ending = _warn_of_end(reservation, holding.room_for(planned.timeline, hold), reading)
-                idling = _warn_of_idleness(reservation, hold.id in wanted, reading) if hold in idle else ""
-                reclaimable_at = reservation.reclaimable_at if idling else None
-                changed |= save_changes(reservation, reason=idling or ending, reclaimable_at=reclaimable_at)
-        return changed
 
-    def deadlines(self, reading: Reading) -> Iterator[datetime]:
-        for reservation in self._by_id.values():
-            if reservation.state in HOLDING_STATES:
-                drain_at = reservation.early_drain_at or reservation.held_until
-                yield from (drain_at, _warning_time(reservation, drain_at, reading.policy))
-                yield reservation.reclaimable_at or reading.now
-                if reading.scene.requests:
-                    yield reading.now + reading.policy.idle_after - _idle_for(reservation, reading.now)
+def warn(reading: Reading, planned: Plan) -> bool:
+    """Says whether anything that is shown has changed."""
+    early, idle = holding.early_drains(planned.timeline), _idle_holds(reading)
+    unwarned = any(reading.begun[hold.id].reclaimable_at is None for hold in idle)
+    wanted = holding.worth_reclaiming(reading.scene, idle) if unwarned and reading.waiting else set()
+    changed = False
+    for hold in reading.scene.holds:
+        reservation = reading.begun[hold.id]
+        if reservation.state == State.ACTIVE:
+            early_drain_at = early[hold.id] if early.get(hold.id, FOREVER) < hold.end else None
+            changed |= save_changes(reservation, early_drain_at=early_drain_at)
+            ending = _warn_of_end(reservation, holding.room_for(planned.timeline, hold), reading)
+            idling = _warn_of_idleness(reservation, hold.id in wanted, reading) if hold in idle else ""
+            reclaimable_at = reservation.reclaimable_at if idling else None
+            changed |= save_changes(reservation, reason=idling or ending, reclaimable_at=reclaimable_at)
+    return changed
 
-    def _automatic_end(
-        self, reservation: Reservation, hold: Hold, drain_at: datetime, reading: Reading, planned: Plan
-    ) -> datetime | None:
-        now = reading.now
-        if not reservation.auto_extend or now < _warning_time(reservation, drain_at, reading.policy):
-            return None
-        if not any(telemetry.may_be_at_work(one, now, self._awake_since) for one in reservation.attachments.all()):
-            return None
-        since = max(hold.end, now)
-        step = holding.automatic_step(now - hold.start)
-        until = min(since + step, holding.room_for(planned.timeline, hold).until, _last_end(reservation, reading))
-        # The drain before a booking would take a smaller gain away again.
-        return until if until > since + reading.policy.lead else None
 
-    def _idle_holds(self, reading: Reading) -> list[Hold]:
-        """Those that were warned first come first, and then those that have been idle for longest."""
-        if not reading.policy.reclaim_idle:
-            return []
-        idle = []
-        for hold in reading.scene.holds:
-            reservation = self._by_id[hold.id]
-            idle_for = _idle_for(reservation, reading.now)
-            if (
-                reservation.state == State.ACTIVE
-                and not reservation.idle_exempt
-                and idle_for >= reading.policy.idle_after
-            ):
-                idle.append((reservation.reclaimable_at or FOREVER, -idle_for, hold.id, hold))
-        return [hold for *_, hold in sorted(idle)]
+def deadlines(reading: Reading) -> Iterator[datetime]:
+    for reservation in reading.holders:
+        drain_at = reservation.early_drain_at or reservation.held_until
+        yield from (drain_at, _warning_time(reservation, drain_at, reading.policy))
+        yield reservation.reclaimable_at or reading.now
+        if reading.scene.requests:
+            yield reading.now + reading.policy.idle_after - _idle_for(reservation, reading.now)
 
-    def _reclaim_idle(self, reading: Reading) -> bool:
-        idle = self._idle_holds(reading)
-        ripe = [hold for hold in idle if (self._by_id[hold.id].reclaimable_at or FOREVER) <= reading.now]
-        wanted = holding.worth_reclaiming(reading.scene, ripe) if ripe and reading.waiting else set()
-        for pk in wanted:
-            idle_for = describe_duration(_idle_for(self._by_id[pk], reading.now))
-            reason = f"Its GPU was idle for {idle_for} while someone waited, and was taken back. The VM is untouched."
-            lifecycle.take_away(self._by_id[pk], reason, reading.now)
-        return bool(wanted)
+
+def _automatic_end(
+    reservation: Reservation, hold: Hold, drain_at: datetime, reading: Reading, planned: Plan, awake_since: datetime
+) -> datetime | None:
+    now = reading.now
+    if not reservation.auto_extend or now < _warning_time(reservation, drain_at, reading.policy):
+        return None
+    if not any(telemetry.may_be_at_work(one, now, awake_since) for one in reservation.cards):
+        return None
+    since = max(hold.end, now)
+    step = holding.automatic_step(now - hold.start)
+    until = min(since + step, holding.room_for(planned.timeline, hold).until, _last_end(reservation, reading))
+    # The drain before a booking would take a smaller gain away again.
+    return until if until > since + reading.policy.lead else None
+
+
+def _idle_holds(reading: Reading) -> list[Hold]:
+    """Those that were warned first come first, and then those that have been idle for longest."""
+    if not reading.policy.reclaim_idle:
+        return []
+    idle = []
+    for hold in reading.scene.holds:
+        reservation = reading.begun[hold.id]
+        idle_for = _idle_for(reservation, reading.now)
+        if reservation.state == State.ACTIVE and not reservation.idle_exempt and idle_for >= reading.policy.idle_after:
+            idle.append((reservation.reclaimable_at or FOREVER, -idle_for, hold.id, hold))
+    return [hold for *_, hold in sorted(idle)]
+
+
+def _reclaim_idle(reading: Reading) -> bool:
+    idle = _idle_holds(reading)
+    ripe = [hold for hold in idle if (reading.begun[hold.id].reclaimable_at or FOREVER) <= reading.now]
+    wanted = holding.worth_reclaiming(reading.scene, ripe) if ripe and reading.waiting else set()
+    for pk in wanted:
+        idle_for = describe_duration(_idle_for(reading.begun[pk], reading.now))
+        reason = f"Its GPU was idle for {idle_for} while someone waited, and was taken back. The VM is untouched."
+        lifecycle.take_away(reading.begun[pk], reason, reading.now)
+    return bool(wanted)
 
 
 def _warn_of_end(reservation: Reservation, room: Room, reading: Reading) -> str:
@@ -165,7 +160,7 @@ def _warn_of_idleness(reservation: Reservation, is_wanted: bool, reading: Readin
 
 
 def _idle_for(reservation: Reservation, now: datetime) -> timedelta:
-    return min(telemetry.idle_for(attachment, now) for attachment in reservation.attachments.all())
+    return min(telemetry.idle_for(attachment, now) for attachment in reservation.cards)
 
 
 def _warning_time(reservation: Reservation, drain_at: datetime, policy: Policy) -> datetime:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from gpuadmin.drivers.clock import VirtualClock
 from gpuadmin.looping import Launch, at_once
-from gpuadmin.models import Host
+from gpuadmin.stock import all_hosts
 from gpuadmin.worker import HostWorker
 from portal.scheduler.agenda import Agenda
 
@@ -26,10 +26,10 @@ class VirtualScheduler:
         return self.run_passes() or self._woken
 
     def run_passes(self) -> bool:
-        return bool(self._agenda.run_due_passes(Host.objects.all()))
+        return bool(self._agenda.run_due_passes(all_hosts()))
 
     def step_workers(self) -> None:
-        for host in Host.objects.all():
+        for host in all_hosts():
             if host.pk not in self._workers:
                 self._workers[host.pk] = HostWorker(host, self._clock, self._launch, self._wake)
             if self._workers[host.pk].step() <= 0:

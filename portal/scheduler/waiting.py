@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
 
+from gpuadmin import precompiled
 from gpuadmin.availability import vm_obstacle
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Vm
@@ -21,15 +22,20 @@ from portal.timeline.reading import Reading
 # A new request's turn moves quickly at first, and then ever more slowly.
 FIRST_REORDER = timedelta(seconds=2)
 
+_disabled_users = precompiled.instances(lambda: User.objects.filter(is_active=False))
+_late = precompiled.instances(
+    lambda host, now: Reservation.objects.filter(vm__host=host, state=State.QUEUED, late_at__lte=now)
+)
+
 
 def dismiss_hopeless(reading: Reading) -> bool:
     """Says whether there were any."""
     if not reading.waiting:
         return False
-    disabled = set(User.objects.filter(is_active=False).values_list("pk", flat=True))
+    disabled = {user.pk for user in _disabled_users()}
     any_ended = False
     for row in reading.waiting:
-        vm = reading.vms[row.vm_id]
+        vm = reading.stock.vms[row.vm_id]
         if row.user_id in disabled or vm.owner_id != row.user_id:
             reservation = Reservation.objects.get(pk=row.pk)
             lifecycle.take_away(reservation, lost_permission(reservation), reading.now)
@@ -56,9 +62,12 @@ def keep_informed(reading: Reading, planned: Plan, started: set[int]) -> bool:
             message = (
                 f"Your booking from {describe_moment(booking.start)}{':' if lack else ' is late.'} {lack or reason}"
             )
-            occasion = f"{booking.start} {lack}"
+            # The part that fits moves with every early release, and the page keeps up with that.
+            occasion = (
+                f"{booking.start} {'late' if not lack else 'part' if booking.id in planned.timeline.spans else 'none'}"
+            )
             notify(Reservation.objects.get(pk=booking.id), Notice.Kind.DELAYED, message, reading.now, occasion=occasion)
-    for late in Reservation.objects.filter(vm__host=reading.host, state=State.QUEUED, late_at__lte=reading.now):
+    for late in _late(reading.host.pk, reading.now):
         expected = f" It is now expected at {describe_moment(late.estimated_start)}." if late.estimated_start else ""
         notify(late, Notice.Kind.DELAYED, f"It is still waiting. {late.reason}{expected}", reading.now)
         changed |= save_changes(late, late_at=None)

@@ -3,8 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db import connection
-
+from gpuadmin import precompiled
 from portal.models import Reservation
 from portal.moments import describe_moment
 from portal.planning.holding import Barrier
@@ -39,17 +38,14 @@ def outlooks(reading: Reading, planned: Plan) -> dict[int, Outlook]:
 
 
 def store(reading: Reading, latest: dict[int, Outlook]) -> bool:
-    """Says whether any changed. Django's `bulk_update` is far too slow for a long queue."""
-    adapt = connection.ops.adapt_datetimefield_value
+    """Says whether any changed."""
     changed = [
-        (outlook.queue_position, adapt(outlook.estimated_start), outlook.reason, row.pk)
+        (row.pk, outlook)
         for row in reading.waiting
         if (outlook := latest.get(row.pk)) and outlook != (row.queue_position, row.estimated_start, row.reason)
     ]
     if changed:
-        columns = ", ".join(f"{column} = %s" for column in Outlook._fields)
-        with connection.cursor() as cursor:
-            cursor.executemany(f"UPDATE {Reservation._meta.db_table} SET {columns} WHERE id = %s", changed)
+        precompiled.update(Reservation, Outlook._fields, changed)
     return bool(changed)
 
 

@@ -10,8 +10,12 @@ from django.contrib.auth.models import User
 from django.db.models import Q
 from django.utils import timezone
 
+from gpuadmin import precompiled
 from portal.models import Policy, Quota, Reservation, State
 from portal.planning.limits import AtOnce, Claim, Limit, Weekly, week_start
+
+# A quota spans hosts, so the host's lock is not enough to keep two from spending the same hours.
+_lock_quotas = precompiled.instances(lambda: Quota.objects.select_for_update(of=["self"]).select_related("group"))
 
 
 class Bound(NamedTuple):
@@ -23,8 +27,7 @@ class Bound(NamedTuple):
 class Quotas:
     def __init__(self, now: datetime) -> None:
         self._now = now
-        # A quota spans hosts, so the host's lock is not enough to keep two from spending the same hours.
-        self._rows = list(Quota.objects.select_for_update(of=["self"]).select_related("group"))
+        self._rows = _lock_quotas()
         self._by_user = {row.user_id: row for row in self._rows if row.group_id is None}
         self._limits: dict[int, tuple[Limit, ...]] = {}
         self._group_limits: dict[int, tuple[Limit, ...]] = {}

@@ -3,12 +3,16 @@
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
+from django.db.models import QuerySet
+
+from gpuadmin import precompiled
 from gpuadmin.availability import host_obstacle, in_service, vm_obstacle
 from gpuadmin.models import Attachment, Gpu, Host, Vm
-from portal.models import HOLDING_STATES, WAITING_STATES, MaintenanceWindow, Policy, Reservation
+from gpuadmin.stock import Stock
+from portal.models import HOLDING_STATES, WAITING_STATES, MaintenanceWindow, Policy, Reservation, State
 from portal.planning.limits import AtOnce, Claim, Limit
 from portal.planning.pools import Card, Need, Span
 from portal.planning.profile import FOREVER
@@ -16,10 +20,6 @@ from portal.planning.scene import Booking, Hold, Order, Request, Scene
 from portal.timeline import recent_use
 from portal.timeline.quotas import Quotas
 
-WAITING_FIELDS = (
-    *("pk", "user_id", "vm_id", "created_at", "duration", "gpu_count", "gpu_model", "min_memory_gb"),
-    *("booked_start", "pool", "moved_up_at", "queue_position", "estimated_start", "reason"),
-)
 # A card that is leaving a VM still fills its port.
 LEAVING_FOR = timedelta(seconds=1)
 
@@ -27,12 +27,46 @@ LEAVING_FOR = timedelta(seconds=1)
 _need = lru_cache(maxsize=1024)(Need)
 
 
+class Waiting(NamedTuple):
+    pk: int
+    user_id: int
+    vm_id: int
+    created_at: datetime
+    duration: timedelta
+    gpu_count: int
+    gpu_model: str
+    min_memory_gb: float | None
+    booked_start: datetime | None
+    pool: str
+    moved_up_at: datetime | None
+    queue_position: int | None
+    estimated_start: datetime | None
+    reason: str
+
+
+class Failure(NamedTuple):
+    reservation_id: int
+    attachment__gpu_id: int
+
+
+def _in_states(host: int, states: list[State]) -> QuerySet[Reservation]:
+    return Reservation.objects.filter(vm__host=host, state__in=states).order_by("pk")
+
+
+_waiting = precompiled.rows(Waiting, lambda host: _in_states(host, WAITING_STATES))
+_begun = precompiled.instances(lambda host: _in_states(host, [*HOLDING_STATES, State.RELEASING]).select_related("user"))
+_windows = precompiled.instances(lambda host, now: MaintenanceWindow.objects.filter(host=host, end__gt=now))
+_failures = precompiled.rows(
+    Failure, lambda: Reservation.failed_attachments.through.objects.filter(reservation__state__in=WAITING_STATES)
+)
+
+
 def card_of(gpu: Gpu) -> Card:
     return Card(gpu.pk, gpu.model, gpu.memory_bytes, cold=gpu.cold_plug)
 
 
 def need_of(reservation: Reservation) -> Need:
-    failed = frozenset(attachment.gpu_id for attachment in reservation.failed_attachments.all())
+    failed = frozenset(attachment.gpu_id for attachment in reservation.failed_cards)
     return Need(reservation.gpu_count, reservation.gpu_model, reservation.min_memory_gb, avoid=failed)
 
 
@@ -42,22 +76,29 @@ def is_on_offer(attachment: Attachment) -> bool:
 
 
 class Reading:
+    """The queue and the scene are read only when first asked for. After a change to the timeline, read `again`."""
+
     def __init__(self, host: Host, policy: Policy, now: datetime, proposed: MaintenanceWindow | None = None) -> None:
         self.host, self.policy, self.now = host, policy, now
-        on_host = Reservation.objects.filter(vm__host=host).order_by("pk")
-        self.waiting: list[Any] = list(
-            on_host.filter(state__in=WAITING_STATES).values_list(*WAITING_FIELDS, named=True)
-        )
-        self.gpus = {gpu.pk: gpu for gpu in host.gpus.all()}
-        self.vms = {vm.pk: vm for vm in host.vms.all()}
-        self.attachments = list(Attachment.objects.open().filter(gpu__host=host))
-        self._windows = [*host.maintenance_windows.filter(end__gt=now), *filter(None, [proposed])]
-        self.quotas = Quotas(now)
-        holding = on_host.filter(state__in=HOLDING_STATES)
-        self._holding = list(holding.values_list("pk", "user_id", "vm_id", "start", "end", "attachments", named=True))
+        self.stock = Stock(host)
+        # Those that are attaching, active or releasing.
+        self.begun = {reservation.pk: reservation for reservation in _begun(host.pk)}
+        for reservation in self.begun.values():
+            reservation.vm = self.stock.vms[reservation.vm_id]
+        self._proposed = proposed
         self._port_limits: dict[int, Limit] = {}
-        self._cards = self._cards_in_service()
-        self.scene = self._make_scene()
+
+    @cached_property
+    def waiting(self) -> list[Waiting]:
+        return _waiting(self.host.pk)
+
+    @cached_property
+    def quotas(self) -> Quotas:
+        return Quotas(self.now)
+
+    @property
+    def holders(self) -> list[Reservation]:
+        return [reservation for reservation in self.begun.values() if reservation.state in HOLDING_STATES]
 
     def again(self) -> "Reading":
         return Reading(self.host, self.policy, self.now)
@@ -69,21 +110,22 @@ class Reading:
 
     def limits_for(self, user_id: int, vm: Vm, count: int) -> tuple[Limit, ...]:
         limits = self.quotas.limits_of(user_id)
-        if vm.cold_plug or vm.ports is None or not count <= vm.ports < len(self.gpus):
+        if vm.cold_plug or vm.ports is None or not count <= vm.ports < len(self.stock.gpus):
             return limits
         if vm.pk not in self._port_limits:
             name = f"the number of GPUs that {vm.name} has ports for ({vm.ports})"
             self._port_limits[vm.pk] = AtOnce(name, self._claims_on_ports(vm), vm.ports)
         return (*limits, self._port_limits[vm.pk])
 
-    def _make_scene(self) -> Scene:
+    @cached_property
+    def scene(self) -> Scene:
         failed = self._failed_cards()
         requests, bookings = [], []
         verdicts: dict[tuple[int, int, int, bool], tuple[str, frozenset[int], tuple[Limit, ...]]] = {}
         for row in self.waiting:
             is_ahead = row.booked_start is not None and row.booked_start > self.now
             if (key := (row.user_id, row.vm_id, row.gpu_count, is_ahead)) not in verdicts:
-                vm = self.vms[row.vm_id]
+                vm = self.stock.vms[row.vm_id]
                 limits = self.limits_for(row.user_id, vm, row.gpu_count)
                 # What a VM holds today says nothing of a booking's day.
                 verdicts[key] = ("", frozenset(), limits) if is_ahead else (*self._fitness(vm, row.gpu_count), limits)
@@ -95,24 +137,23 @@ class Reading:
                     Request(row.pk, need, row.duration, row.created_at, row.user_id, obstacle, limits, row.moved_up_at)
                 )
             else:
-                obstacle = obstacle or ("" if is_ahead else self._full_ports(self.vms[row.vm_id], row.gpu_count))
+                obstacle = obstacle or ("" if is_ahead else self._full_ports(self.stock.vms[row.vm_id], row.gpu_count))
                 end = row.booked_start + row.duration
                 bookings.append(Booking(row.pk, need, row.pool, row.booked_start, end, obstacle))
         order = Order(self.policy.queue_order)
         is_contested = order == Order.FAIR and len({request.user for request in requests}) > 1
         shares = recent_use.shares(self.now) if is_contested else {}
-        return Scene(self.now, self._cards, requests, bookings, self._holds(), order, shares, self.policy.lead)
+        holds = [self._hold_of(holder) for holder in self.holders]
+        return Scene(self.now, self._cards, requests, bookings, holds, order, shares, self.policy.lead)
 
     def _failed_cards(self) -> dict[int, frozenset[int]]:
         failed: dict[int, frozenset[int]] = defaultdict(frozenset)
-        if self.waiting:
-            links = Reservation.failed_attachments.through.objects.filter(reservation__state__in=WAITING_STATES)
-            for reservation, gpu in links.values_list("reservation_id", "attachment__gpu_id"):
-                failed[reservation] |= {gpu}
+        for reservation, gpu in _failures():
+            failed[reservation] |= {gpu}
         return failed
 
     def _held_in(self, vm: Vm) -> list[Attachment]:
-        return [attachment for attachment in self.attachments if attachment.vm_id == vm.pk]
+        return [attachment for attachment in self.stock.attachments if attachment.vm_id == vm.pk]
 
     def _fitness(self, vm: Vm, count: int) -> tuple[str, frozenset[int]]:
         """Why the VM can take no card at present, if so; and else the ids of those that it cannot take."""
@@ -136,39 +177,40 @@ class Reading:
         return _must_give_back(vm) if filled and vm.ports is not None and filled + count > vm.ports else ""
 
     def _claims_on_ports(self, vm: Vm) -> list[Claim]:
-        ends = {row.attachments: row.end for row in self._holding}
         soon = self.now + LEAVING_FOR
         held = (attachment for attachment in self._held_in(vm) if not is_on_offer(attachment))
-        booked = (row for row in self.waiting if row.vm_id == vm.pk and row.booked_start is not None)
+        own = (row for row in self.waiting if row.vm_id == vm.pk)
         return [
-            *(Claim(0, self.now, end if (end := ends.get(one.pk, soon)) > self.now else soon, 1) for one in held),
-            *(Claim(row.pk, row.booked_start, row.booked_start + row.duration, row.gpu_count) for row in booked),
+            *(Claim(0, self.now, end if (end := self._ends.get(one.pk, soon)) > self.now else soon, 1) for one in held),
+            *(Claim(row.pk, at, at + row.duration, row.gpu_count) for row in own if (at := row.booked_start)),
         ]
 
-    def _holds(self) -> list[Hold]:
-        by_id = {attachment.pk: attachment for attachment in self.attachments}
-        rows_of = defaultdict(list)
-        for row in self._holding:
-            rows_of[row.pk].append(row)
-        holds = []
-        for pk, (row, *_) in rows_of.items():
-            held = [by_id[one.attachments] for one in rows_of[pk]]
-            limits = self.limits_for(row.user_id, self.vms[row.vm_id], len(held))
-            cards = tuple(attachment.gpu_id for attachment in held)
-            closing = min((span.start for card in cards for span in self._maintenance_of(card)), default=FOREVER)
-            holds.append(Hold(pk, cards, row.start or held[0].created_at, row.end, limits, closing))
-        return holds
+    def _hold_of(self, holder: Reservation) -> Hold:
+        cards = tuple(attachment.gpu_id for attachment in holder.cards)
+        limits = self.limits_for(holder.user_id, holder.vm, len(cards))
+        closing = min((span.start for card in cards for span in self._maintenance_of(card)), default=FOREVER)
+        return Hold(holder.pk, cards, holder.start or holder.cards[0].created_at, holder.held_until, limits, closing)
 
-    def _cards_in_service(self) -> list[Card]:
-        ends = {row.attachments: row.end for row in self._holding}
-        attachments = {attachment.gpu_id: attachment for attachment in self.attachments}
+    @cached_property
+    def _ends(self) -> dict[int, datetime]:
+        """By the attachment's id."""
+        return {attachment.pk: holder.held_until for holder in self.holders for attachment in holder.cards}
+
+    @cached_property
+    def _windows(self) -> list[MaintenanceWindow]:
+        return [*_windows(self.host.pk, self.now), *filter(None, [self._proposed])]
+
+    @cached_property
+    def _cards(self) -> list[Card]:
+        """Those in service."""
+        attachments = {attachment.gpu_id: attachment for attachment in self.stock.attachments}
         cards = []
-        for gpu in filter(in_service, self.gpus.values()):
+        for gpu in filter(in_service, self.stock.gpus.values()):
             attachment, busy_until = attachments.get(gpu.pk), None
             if gpu.held_by_id is not None if attachment is None else attachment.state == Attachment.State.STUCK:
                 continue
             if attachment is not None and not is_on_offer(attachment):
-                busy_until = ends.get(attachment.pk, self.now)
+                busy_until = self._ends.get(attachment.pk, self.now)
             cards.append(replace(card_of(gpu), busy_until=busy_until, maintenance=self._maintenance_of(gpu.pk)))
         return cards
 

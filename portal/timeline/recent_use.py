@@ -1,28 +1,44 @@
 """Each person's part of the lab's recent GPU time."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
-from portal.models import RecentUse, Reservation, State
+from gpuadmin import precompiled
+from gpuadmin.locking import save_changes
+from portal.models import HOLDING_STATES, RecentUse, Reservation, State
 from portal.planning.order import Use, shares_of, weigh
+
+
+class UnderWay(NamedTuple):
+    user_id: int
+    gpu_count: int
+    start: datetime | None
+    booked_start: datetime | None
+    duration: timedelta
+
+
+_lock_total = precompiled.instances(lambda user: RecentUse.objects.select_for_update().filter(user=user))
+_totals = precompiled.instances(lambda: RecentUse.objects.all())
+_under_way = precompiled.rows(UnderWay, lambda: Reservation.objects.filter(state__in=[State.BOOKED, *HOLDING_STATES]))
 
 
 def add_ended(reservation: Reservation, now: datetime) -> None:
     """Call once, as its charge becomes final."""
     if reservation.start is None or reservation.end is None:
         return
-    total, _ = RecentUse.objects.select_for_update().get_or_create(user_id=reservation.user_id, defaults={"at": now})
-    earlier = Use(total.gpu_seconds, total.at).as_of(now)
-    total.gpu_seconds, total.at = earlier + weigh(reservation.start, reservation.end, reservation.gpu_count, now), now
-    total.save()
+    user = reservation.user_id
+    total = (
+        next(iter(_lock_total(user)), None) or RecentUse.objects.get_or_create(user_id=user, defaults={"at": now})[0]
+    )
+    used = weigh(reservation.start, reservation.end, reservation.gpu_count, now)
+    save_changes(total, gpu_seconds=Use(total.gpu_seconds, total.at).as_of(now) + used, at=now)
 
 
 def shares(now: datetime) -> dict[int, float]:
     """A booking counts in full from when it is made, so that booking is no way around the queue."""
-    totals = RecentUse.objects.values_list("user_id", "gpu_seconds", "at")
-    use = defaultdict(float, {user: Use(seconds, at).as_of(now) for user, seconds, at in totals})
-    under_way = Reservation.objects.filter(state__in=[State.BOOKED, State.ATTACHING, State.ACTIVE]).order_by()
-    for row in under_way.values_list("user_id", "gpu_count", "start", "booked_start", "duration", named=True):
+    use = defaultdict(float, {total.pk: Use(total.gpu_seconds, total.at).as_of(now) for total in _totals()})
+    for row in _under_way():
         if row.booked_start is not None:
             use[row.user_id] += weigh(
                 row.start or row.booked_start, row.booked_start + row.duration, row.gpu_count, now

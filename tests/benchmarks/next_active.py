@@ -16,7 +16,7 @@ REST_SECONDS = 0.2
 def run():
     with (
         tempfile.TemporaryDirectory() as directory,
-        portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", Path(directory)) as lab,
+        portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", Path(directory), keep_alive=True) as lab,
     ):
         lab.admin.await_agents()
         holder, waiter = (lab.alice, lab.vms["alice"]), (lab.bob, lab.vms["bob"])

@@ -20,7 +20,7 @@ def trace_and_gpus(text):
 
 
 def easy_backfill(jobs, gpus):
-    """The baseline, which shares no code with the planner: a job may pass the head of the queue if it cannot delay it."""
+    """The baseline, which shares no code with the planner. A job may pass the first if it cannot delay it."""
     to_come, queue, running = sorted(jobs, key=lambda job: job.submitted)[::-1], [], []
     while to_come or queue:
         now = min([run.end for run in running] + [job.submitted for job in to_come[-1:]])

@@ -12,7 +12,7 @@ def play(alice, bob, bobs_api, bobs_vm, confirm_holder):
     confirm_holder("alice")
     alice.sees_utilization_move()
 
-    bobs = bobs_api.reserve(bobs_vm, "20s")
+    bobs = bobs_api.reserve(bobs_vm, "20s", auto_extend=False)
     assert (bobs["state"], bobs["queue_position"]) == ("queued", 1)
     expect(bob.reservation).to_contain_text("1st in the queue")
     expect(alice.page.locator("#queue")).to_contain_text("bob")

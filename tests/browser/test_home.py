@@ -1,4 +1,5 @@
 import signal
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -67,3 +68,34 @@ def test_a_page_whose_session_has_ended_goes_to_sign_in(portal, alice):
     other_tab.goto(portal.server.url)
     other_tab.get_by_role("button", name="Sign out").click()
     expect(alice.page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_a_refused_booking_takes_the_offered_start_and_is_moved(portal, alice):
+    day = f"{datetime.now(UTC) + timedelta(days=3):%Y-%m-%d}"
+    portal.bob.reserve(portal.vms["bob"], "4h", start=f"{day} 10:00")
+    expect(alice.page.locator("#ahead")).to_contain_text("10:00 to 14:00")
+    alice.page.get_by_text("Book ahead, or choose a GPU").click()
+    alice.page.get_by_label("Book from").fill(f"{day}T11:00")
+    alice.reserve("2h")
+    expect(alice.page.get_by_role("alert")).to_contain_text(f"earliest start that fits is {day} 14:00 UTC")
+    alice.page.get_by_role("button", name="Book that start").click()
+    expect(alice.reservation).to_contain_text("14:00 to 16:00")
+
+    alice.reservation.get_by_role("link", name="Move").click()
+    alice.page.get_by_label("From").fill(f"{day}T08:00")
+    alice.page.get_by_role("button", name="Move").click()
+    expect(alice.reservation).to_contain_text("08:00 to 10:00")
+
+
+def test_estimates_and_notices_arrive_by_themselves(portal, alice):
+    """Reported against UCloud (#3450)."""
+    held = portal.bob.await_state(portal.bob.reserve(portal.vms["bob"], "3h"), "active")
+    first, mine = portal.bob.reserve(portal.vms["bob"]), portal.alice.reserve(portal.vms["alice"], "100h")
+    expect(alice.reservation).to_contain_text(f"{mine['estimated_start'][11:16]}.")
+    portal.bob.release(held)
+    expect(alice.reservation).to_contain_text(f"{portal.bob.await_state(first, 'active')['end'][11:16]}.")
+    portal.bob.release(first)
+    expect(alice.page.locator("#notices")).to_contain_text("has started")
+    alice.page.get_by_role("button", name="Dismiss").click()
+    expect(alice.page.locator("#notices")).to_be_hidden()
+    assert (alice.loads, alice.complaints) == (0, [])

@@ -127,7 +127,8 @@ def test_a_vm_holds_no_more_cards_than_it_has_ports(make_lab):
     first, second, bobs = lab.ask(lab.alice), lab.ask(lab.alice), lab.ask(lab.bob)
     lab.settle()
     assert [fresh(one).state for one in (first, second, bobs)] == ["active", "queued", "active"]
-    assert fresh(second).reason == "Waiting for vm1 to give back a GPU."
+    assert fresh(second).reason == "Over the number of GPUs that vm1 has ports for (1)."
+    assert fresh(second).estimated_start == fresh(first).end
     lab.release(first)
     assert fresh(second).state == "active"
 

@@ -3,11 +3,13 @@
 from collections import Counter
 from contextlib import contextmanager
 
+from django.db.models import Max, Q
+
 from gpuadmin.availability import GpuState, gpu_state
 from gpuadmin.drivers.interface import Power
 from gpuadmin.models import Attachment, Gpu, Vm
 from gpuadmin.moves import Attach, Detach, Drain, ShutDown, Start
-from portal.models import OPEN_STATES, Reservation
+from portal.models import OPEN_STATES, MaintenanceWindow, Reservation
 
 State = Attachment.State
 
@@ -17,6 +19,7 @@ class Referee:
         self._lab = lab
         self._tally = tally
         self._ended = {}
+        self._last_window = 0
         self._attachments_seen = set()
         # Cards that entered a VM behind the portal's back, and that it may not have seen yet.
         self._unannounced = set()
@@ -47,6 +50,11 @@ class Referee:
                 assert attachment.released_at or (gpu.enabled and not gpu.quarantine), (
                     "A GPU out of service was given out."
                 )
+                if attachment.released_at is None:
+                    windows = MaintenanceWindow.objects.filter(Q(gpu=None) | Q(gpu=gpu), pk__lte=self._last_window)
+                    at = attachment.created_at
+                    assert not windows.filter(start__lte=at, end__gt=at), "A GPU under maintenance was given out."
+        self._last_window = MaintenanceWindow.objects.aggregate(last=Max("pk"))["last"] or 0
         self._check_reservations(attachments.values(), count)
 
     def check_decision(self, move, uuid):
@@ -94,18 +102,23 @@ class Referee:
 
     def _check_reservations(self, attachments, count):
         claimed = set()
-        for row in Reservation.objects.values("pk", "state", "start", "end", "duration", "reason", "gpu_count"):
+        for row in Reservation.objects.values(
+            "pk", "state", "start", "end", "duration", "reason", "gpu_count", "booked_start"
+        ):
             if row["state"] not in OPEN_STATES:
                 self._tally[f"ended {row['state']}"] += count and row["pk"] not in self._ended
                 assert self._ended.setdefault(row["pk"], row) == row, "A finished record changed."
             elif row["state"] in ("attaching", "active"):
                 claimed.add((row["pk"], row["gpu_count"]))
-            if row["state"] in ("queued", "attaching", "cancelled"):
+            if row["state"] in ("queued", "booked", "attaching", "cancelled"):
                 assert row["start"] is None, "Time was charged before the GPU was usable."
             elif row["start"] is not None:
                 assert row["start"] <= row["end"] <= row["start"] + row["duration"]
+                if booked := row["booked_start"]:
+                    assert booked <= row["start"] <= row["end"] <= booked + row["duration"], "A booking's end moved."
         wanted = [attachment.pk for attachment in attachments if attachment.released_at is None]
         links = Reservation.attachments.through.objects.filter(attachment__in=wanted)
         owners = Counter(links.values_list("reservation", flat=True))
         assert (set(owners.items()), owners.total()) == (claimed, len(wanted)), "A reservation has some of its GPUs."
+        assert links.filter(reservation__user=self._lab.carol).count() <= 2, "A quota was exceeded."
         assert not links.filter(reservation__state="active", attachment__usable_at=None).exists()

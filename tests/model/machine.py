@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from concurrent.futures import Future
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from django.conf import settings
@@ -22,8 +22,8 @@ from gpuadmin.drivers.interface import Power
 from gpuadmin.looping import fulfil
 from gpuadmin.models import Attachment, Gpu, Vm
 from gpuadmin.moves import Attach
-from portal.actions import hardware, policy, reservations
-from portal.models import Alert, Reservation
+from portal.actions import hardware, maintenance, oversight, policy, reservations, rules
+from portal.models import HOLDING_STATES, WAITING_STATES, Alert, MaintenanceWindow, Notice, Quota, Reservation
 from portal.refusals import Refusal
 from portal.scheduler.virtual import VirtualScheduler
 from tests.model.invariants import Referee
@@ -53,6 +53,8 @@ class LabMachine(RuleBasedStateMachine):
         settings.SIMULATOR_DIR = Path(tempfile.mkdtemp(prefix="biocloud-model-"))
         self.lab = lab = Lab(VirtualClock(datetime(2027, 3, 1, tzinfo=UTC)), gpus=3, plug_ms=100)
         self.users = [lab.alice, lab.bob, lab.carol]
+        lab.set_policy(idle_after=timedelta(seconds=10), idle_grace=timedelta(seconds=5))
+        rules.save_quota(lab.admin, Quota(user=lab.carol, gpus_at_once=2), now=lab.now)
         self.uuids = [str(lab.vm(user).uuid) for user in self.users]
         self.addresses = list(lab.hardware.read().gpus)
         self.referee = Referee(lab, tally)
@@ -65,6 +67,7 @@ class LabMachine(RuleBasedStateMachine):
     def teardown(self):
         try:
             if not self.has_failed:
+                tally.update(f"notice {kind}" for kind in Notice.objects.values_list("kind", flat=True))
                 self._converge()
         finally:
             transaction.set_rollback(True)
@@ -104,6 +107,41 @@ class LabMachine(RuleBasedStateMachine):
             with suppress(Refusal):
                 self.lab.ask(self.users[user], minutes, count=count)
         self.work(then)
+
+    @rule(user=three, count=st.integers(1, 2), ahead=st.sampled_from([0, 30, 200, 600]), then=micro_steps)
+    def book(self, user, count, ahead, then):
+        if Reservation.objects.open().count() < 6:
+            with suppress(Refusal):
+                self.lab.ask(self.users[user], 5, count=count, start=self.lab.now + timedelta(seconds=ahead))
+        self.work(then)
+
+    @rule(which=st.integers(0, 5), verb=st.sampled_from(["extend", "move", "move up", "revoke"]), then=micro_steps)
+    def a_reservation_is_changed(self, which, verb, then):
+        admin, now = self.lab.admin, self.lab.now
+        if found := list(Reservation.objects.open().order_by("pk")):
+            pk = found[which % len(found)].pk
+            with suppress(Refusal):
+                if verb == "extend":
+                    reservations.extend(admin, pk, timedelta(minutes=3), now=now)
+                elif verb == "move":
+                    reservations.change(admin, pk, start=now + timedelta(minutes=which), now=now)
+                else:
+                    (oversight.revoke if verb == "revoke" else oversight.move_up)(admin, pk, "Because.", now=now)
+        self.work(then)
+
+    @rule(card=st.none() | three, ahead=st.sampled_from([0, 100, 400]), then=micro_steps)
+    def maintenance_is_scheduled(self, card, ahead, then):
+        lab, start = self.lab, self.lab.now + timedelta(seconds=ahead)
+        gpu = None if card is None else Gpu.objects.get(address=self.addresses[card])
+        window = MaintenanceWindow(host=lab.host, gpu=gpu, start=start, end=start + timedelta(minutes=2))
+        maintenance.schedule(lab.admin, window, Reservation.objects.values_list("pk", flat=True), now=lab.now)
+        self.work(then)
+
+    @rule(vm=three)
+    def a_job_starts_or_stops(self, vm):
+        with self.lab.hardware.edit() as state:
+            guest = state.vms[self.uuids[vm]]
+            guest.workload = "" if guest.workload else "basecalling"
 
     @rule(which=st.integers(0, 5), then=micro_steps)
     def release(self, which, then):
@@ -237,14 +275,19 @@ class LabMachine(RuleBasedStateMachine):
                 guest.devices = {
                     address: port for address, port in guest.devices.items() if address in guest.plugged_by_driver
                 }
+                guest.workload = ""
                 for fault, value in GUEST_FAULTS.items():
                     setattr(guest, fault, type(value)())
+        # With no agent its use is unknown, and it would go on extending itself for a week.
+        for reservation in Reservation.objects.filter(state__in=WAITING_STATES + HOLDING_STATES):
+            reservations.change(lab.admin, reservation.pk, auto_extend=False, now=lab.now)
         for _ in range(200):
             self._come_to_rest()
             if self._restore_what_people_switched_off() and not Reservation.objects.open().exists():
                 break
             lab.clock.sleep(100)
-        lab.clock.sleep(31)
+        # Past the last maintenance window.
+        lab.clock.sleep(600)
         self._come_to_rest()
         assert list(Reservation.objects.open().values("state", "reason")) == []
         assert list(Attachment.objects.open().values("state", "problem")) == []

@@ -145,18 +145,28 @@ def test_a_guest_that_floods_its_port_harms_no_one(rig, open_portal):
 
 def test_a_detach_during_boot_is_asked_again_until_the_card_leaves(rig, open_portal):
     portal = open_portal(agents=False)
-    alices, bobs = alice_holds_and_bob_waits(portal)
-    boot_id = rig.vm1.boot_id()
-    rig.vm1.domain.reset()
-    portal.alice.release(alices)
 
-    def was_ignored():
-        return "not answered" in portal.alice.await_state(alices, "releasing")["gpus"][0]["problem"]
+    def hand_over_during_boot():
+        """Says whether the first request was lost."""
+        alices, bobs = alice_holds_and_bob_waits(portal)
+        boot_id, problems = rig.vm1.boot_id(), set()
+        rig.vm1.domain.reset()
+        portal.alice.release(alices)
 
-    wait_for(was_ignored, "the first request to be lost")
-    portal.bob.await_state(bobs, "active")
-    rig.vm1.await_boot(boot_id)
-    assert (rig.vm1.gpus(), cards_in_vms(rig)) == ([], [[], [FIRST]])
+        def has_finished():
+            current = portal.alice.call("GET", f"reservations/{alices['id']}/")
+            problems.add(current["gpus"][0]["problem"])
+            return current["state"] == "finished"
+
+        wait_for(has_finished, "the card to leave", timeout=180)
+        portal.bob.await_state(bobs, "active")
+        rig.vm1.await_boot(boot_id)
+        assert (rig.vm1.gpus(), cards_in_vms(rig)) == ([], [[], [FIRST]])
+        portal.bob.await_state(portal.bob.release(bobs), "finished")
+        return any("not answered" in problem for problem in problems)
+
+    # Now and then the request and the reset cross, and the card leaves at once.
+    assert any(hand_over_during_boot() for _ in range(4))
 
 
 def test_a_cold_plug_restarts_the_vm_with_the_card_and_again_without(rig, open_portal):

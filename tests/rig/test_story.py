@@ -102,3 +102,16 @@ def test_vms_without_an_agent_share_a_gpu_too(rig, tmp_path):
         wait_for(rig.vm2.gpus, "Bob's guest to see the card")
         assert rig.vm1.gpus() == []
         assert [vm["agent"] for vm in portal.admin.list("vms/")] == ["none", "none"]
+
+
+def test_a_holder_that_is_still_computing_is_warned_and_drained_ahead_of_a_booking(rig, portal):
+    portal.server.set_policy(drain_grace=4, plug_time=6)
+    alices = portal.alice.await_state(portal.alice.reserve(portal.vms["alice"], "30s"), "active")
+    job = rig.vm1.spawn(f"rm -f /tmp/checkpoint; exec /share/gpu-job {rig.vm1.gpus()[0]}")
+    bobs = portal.bob.reserve(portal.vms["bob"], start=alices["end"])
+
+    started = portal.bob.await_state(bobs, "active")
+    assert portal.alice.await_state(alices, "finished")["end"] < alices["end"] <= started["start"]
+    assert (started["end"], rig.vm1.gpus(), len(rig.vm2.gpus())) == (bobs["end"], [], 1)
+    assert (rig.vm1.is_alive(job), rig.vm1.run("cat /tmp/checkpoint")) == (False, "saved")
+    assert "ending_soon" in [notice["kind"] for notice in portal.alice.list("notices/")]

@@ -19,7 +19,7 @@ def test_simultaneous_requests_take_turns_on_the_one_gpu(live):
         return api.await_state(api.release(reservation), "finished")
 
     with ThreadPoolExecutor(6) as pool:
-        finished = sorted(pool.map(use_it, ["alice", "bob"] * 3), key=lambda reservation: reservation["id"])
+        finished = sorted(pool.map(use_it, ["alice", "bob"] * 3), key=lambda one: datetime.fromisoformat(one["start"]))
     for earlier, later in pairwise(finished):
         assert datetime.fromisoformat(earlier["end"]) < datetime.fromisoformat(later["start"])
 

@@ -5,7 +5,7 @@ from tests.support.server import Server
 
 
 @contextmanager
-def portal_on(uri, directory, gpu=None, settings=None, **environment):
+def portal_on(uri, directory, gpu=None, settings=None, keep_alive=False, **environment):
     """A new portal with one GPU, by default the host's first, enabled. Alice owns vm1, and Bob vm2."""
     with Server(directory) as server:
         server.environment |= environment
@@ -15,6 +15,6 @@ def portal_on(uri, directory, gpu=None, settings=None, **environment):
         server.start()
         added = server.manage("add_host", "lab", uri)
         assert added.stdout.startswith("Added lab, with"), added.stderr
-        apis = {name: server.api(token) for name, token in tokens.items()}
+        apis = {name: server.api(token, keep_alive) for name, token in tokens.items()}
         yield SimpleNamespace(server=server, vms=apis["admin"].enrol(gpu, vm1="alice", vm2="bob"), **apis)
         assert "Traceback" not in server.output()

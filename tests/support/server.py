@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -26,6 +27,11 @@ for name in {names!r}:
     User.objects.create(username=name, password=password, is_staff=name == "admin")
     call_command("create_token", name)
 """
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Server:
@@ -99,19 +105,19 @@ class Server:
     def client(self):
         return httpx.Client(base_url=self.url, trust_env=False, timeout=30)
 
-    def api(self, token):
-        return Api(self.url, token)
+    def api(self, token, keep_alive=False):
+        return Api(self.url, token, keep_alive)
 
 
 class Api:
-    def __init__(self, url, token):
+    def __init__(self, url, token, keep_alive=False):
         self.http = httpx.Client(
             base_url=f"{url}/api/v1/",
             headers={"Authorization": f"Bearer {token}"},
             trust_env=False,
             timeout=30,
             # A kept connection would be dead after a restart of the server.
-            limits=httpx.Limits(max_keepalive_connections=0),
+            limits=httpx.Limits(max_keepalive_connections=int(keep_alive)),
         )
 
     def call(self, method, route, **body):

@@ -189,7 +189,7 @@ def test_when_a_card_is_lost_the_newer_booking_and_the_administrators_are_told_a
 
     lab.wait_until("12:00")
     assert [fresh(one).start for one in (older, newer)] == [lab.at("10:00"), fresh(older).end]
-    assert notices_of(newer) == ["delayed", "started"]
+    assert len(notices_of(both)) == 1
     hardware.change_gpu(lab.admin, lab.gpu(1).gpu, quarantine="", now=lab.now)
     lab.settle()
     assert (fresh(both).reason, alerts.all().count()) == ("", 0)

@@ -1,18 +1,24 @@
 from datetime import timedelta
 
 from django.contrib import admin
+from django.contrib.auth.models import Group
 from django.test import Client
 from django.urls import reverse
 from knox.models import AuthToken
 
 from gpuadmin.models import Gpu
-from portal.models import AuditEvent, Policy
+from portal.actions import rules
+from portal.models import AuditEvent, MaintenanceWindow, Policy, Quota, Webhook
 from tests.support.lab import fresh
 
 
 def test_every_page_opens_for_an_administrator_and_for_no_one_else(lab, visit, api):
     lab.reserve(lab.alice)
     api(lab.alice)
+    rules.save_group(None, Group(name="genomics"), [lab.alice], now=lab.now)
+    rules.save_quota(None, Quota(), now=lab.now)
+    rules.save_webhook(None, Webhook(name="chat", url="http://127.0.0.1/hook"), now=lab.now)
+    MaintenanceWindow.objects.create(host=lab.host, start=lab.at("12:00"), end=lab.at("13:00"), reason="Dust")
     lab.set_reachable(False)
     administrator, member = visit(lab.admin), visit(lab.alice)
     for model in admin.site._registry:
@@ -26,8 +32,11 @@ def test_edits_go_through_the_actions_and_are_audited(lab, visit):
     AuditEvent.objects.all().delete()
     client.post(f"/admin/gpuadmin/vm/{vm.pk}/change/", {"owner": lab.bob.pk, "agentless": "on"})
     client.post(f"/admin/gpuadmin/gpu/{gpu.pk}/change/", {"known_memory_bytes": 5})
-    limits = {"longest_reservation": "2 00:00:00", "drain_grace": "00:00:30", "stopped_vm_grace": "00:05:00"}
-    client.post("/admin/portal/policy/1/change/", limits | {"stuck_after": "00:02:00", "when_stuck": "wait"})
+    shown = {
+        field.name: field.value() for field in client.get("/admin/portal/policy/1/change/").context["adminform"].form
+    }
+    assert (shown["drain_grace"], shown["longest_reservation"]) == ("30s", "7d")
+    client.post("/admin/portal/policy/1/change/", shown | {"longest_reservation": "2 days"})
     assert (fresh(vm).owner, fresh(vm).agentless, fresh(gpu).enabled, fresh(gpu).memory_bytes) == (
         lab.bob,
         True,
@@ -54,13 +63,47 @@ def test_a_refusal_is_shown_and_changes_nothing(lab, visit):
     assert (fresh(gpu).enabled, fresh(gpu).memory_bytes) == (False, gpu.memory_bytes)
 
 
-def test_a_reservation_can_be_released_but_not_edited_or_deleted(lab, visit):
+def test_a_reservation_can_be_exempted_and_revoked_and_its_record_is_then_fixed(lab, visit):
     reservation, client = lab.reserve(lab.alice), visit(lab.admin)
+    client.post(f"/admin/portal/reservation/{reservation.pk}/change/", {"idle_exempt": "on", "auto_extend": "on"})
+    chosen = {"action": "revoke", "_selected_action": reservation.pk}
+    for without_reason in (chosen, chosen | {"reason": " "}):
+        assert "The reason goes into the audit log" in client.post("/admin/portal/reservation/", without_reason).text
+    assert (fresh(reservation).idle_exempt, fresh(reservation).state) == (True, "active")
+    client.post("/admin/portal/reservation/", chosen | {"reason": "Overheating."})
+    lab.settle()
+    assert (fresh(reservation).reason, lab.cards_in_vms()) == ("Revoked by admin: Overheating.", {})
     for verb in ("change", "delete"):
         assert client.post(f"/admin/portal/reservation/{reservation.pk}/{verb}/", {"post": "yes"}).status_code == 403
-    client.post("/admin/portal/reservation/", {"action": "release", "_selected_action": reservation.pk})
+
+
+def test_a_group_and_its_quota_are_made_and_removed(lab, visit):
+    client = visit(lab.admin)
+    client.post("/admin/auth/group/add/", {"name": "genomics", "members": [lab.alice.pk, lab.bob.pk]})
+    group = Group.objects.get()
+    both = client.post("/admin/portal/quota/add/", {"group": group.pk, "user": lab.bob.pk})
+    assert "for a person or for a group, not both" in both.text
+    assert "minutes, hours or days?" in client.post("/admin/portal/quota/add/", {"book_ahead": "14"}).text
+    client.post("/admin/portal/quota/add/", {"group": group.pk, "book_ahead": "2 weeks"})
+    assert (group.user_set.count(), Quota.objects.get().book_ahead) == (2, timedelta(days=14))
+    client.post(f"/admin/auth/group/{group.pk}/delete/", {"post": "yes"})
+    assert not Quota.objects.exists()
+    assert [event.action for event in AuditEvent.objects.all()[:3]] == ["group.removed", "quota.saved", "group.saved"]
+
+
+def test_maintenance_takes_a_second_step_that_names_whom_it_affects(lab, visit):
+    booking, client = lab.book(lab.alice, "10:00", "11:00"), visit(lab.admin)
+    window = {"host": lab.host.pk, "start": "2027-03-01T10:00", "end": "2027-03-01T12:00", "reason": "Dust"}
+    for unconfirmed in (window, window | {"confirm": "yes"}):
+        assert "<b>alice</b>" in client.post("/admin/portal/maintenancewindow/add/", unconfirmed).text
+    backwards = client.post("/admin/portal/maintenancewindow/add/", window | {"end": "2027-03-01T09:30"})
+    assert "must end after it starts" in backwards.text
+    assert not MaintenanceWindow.objects.exists()
+    client.post("/admin/portal/maintenancewindow/add/", window | {"confirm": "yes", "shown": booking.pk})
     lab.settle()
-    assert (fresh(reservation).state, lab.cards_in_vms()) == ("finished", {})
+    page = visit(lab.alice).get("/").text
+    assert "The whole host: Dust" in page
+    assert "It no longer fits" in page
 
 
 def test_a_revoked_token_stops_working(lab, visit, api):

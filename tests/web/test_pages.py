@@ -115,6 +115,8 @@ def test_the_number_of_queries_does_not_grow_with_the_lab(make_lab, visit, api):
                 assert response.status_code == 200
         return len(queries)
 
+    # The first round leaves no one waiting.
+    count_queries()
     assert count_queries() == count_queries()
 
 

@@ -146,7 +146,7 @@ class SimulatedHost:
     def edit(self) -> Iterator[HostState]:
         """Changes the hardware, from any thread or process. This is also how faults are injected."""
         with self._lock:
-            state = self.read().model_copy(deep=True)
+            state = HostState.model_validate_json(self.read().model_dump_json())
             yield state
             for vm in state.vms.values():
                 vm.answer_unplugs()

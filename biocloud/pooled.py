@@ -1,0 +1,31 @@
+"""Django's ASGI handler for the API, on threads that last."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from django.core.handlers.asgi import ASGIHandler
+from django.db import close_old_connections
+from django.http import HttpRequest, HttpResponseBase
+
+THREADS = 8
+
+
+class PooledHandler(ASGIHandler):
+    """Django's own opens a database connection for each request, and changes thread twice for each middleware.
+
+    That is half of what a request costs, and a client that polls would take it from the hand-over that it waits for.
+    """
+
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="api")
+
+    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._respond, request)
+
+    def _respond(self, request: HttpRequest) -> HttpResponseBase:
+        response = self.get_response(request)
+        # Only a failure can have left it broken. One that the server has dropped is replaced after costing one 500.
+        if response.status_code >= 500:
+            close_old_connections()
+        return response

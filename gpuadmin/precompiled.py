@@ -1,0 +1,106 @@
+"""Queries that are turned into SQL once, for what runs several times in every hand-over.
+
+Building and compiling a query costs Django about five times what running it does. Use the plain ORM everywhere else.
+This leans on Django's compiler, so tests/hardware/test_precompiled.py compares it with the ORM.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db.models import query
+
+Row = TypeVar("Row")
+Instance = TypeVar("Instance", bound=models.Model)
+Argument = int | str | datetime
+
+
+class Precompiled(Generic[Row]):
+    """`build` is called once, with stand-ins for the arguments, and must do nothing with them but filter."""
+
+    def __init__(self, build: Callable[..., Any], shape: Callable[..., Row] | None = None) -> None:
+        self._build = build
+        self._shape = shape
+        self._run: Callable[[Sequence[object]], list[Row]] | None = None
+
+    def __call__(self, *arguments: Argument) -> list[Row]:
+        self._run = self._run or self._compile(arguments)
+        return self._run([_for_database(argument) for argument in arguments])
+
+    def _compile(self, examples: Sequence[Argument]) -> Callable[[Sequence[object]], list[Row]]:
+        stand_ins = [_stand_in(example, number) for number, example in enumerate(examples)]
+        compiler = self._build(*stand_ins).query.get_compiler(DEFAULT_DB_ALIAS)
+        sql, parameters = compiler.as_sql()
+        positions = {_for_database(stand_in): number for number, stand_in in enumerate(stand_ins)}
+        if not positions.keys() <= set(parameters):
+            raise TypeError("An argument of a precompiled query was changed, or not used.")
+        converters = compiler.get_converters([column for column, *_ in compiler.select])
+        make = _instance_maker(compiler) if self._shape is None else self._shape
+
+        def run(arguments: Sequence[Any]) -> list[Row]:
+            with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+                cursor.execute(sql, [arguments[positions[one]] if one in positions else one for one in parameters])
+                rows = cursor.fetchall()
+            return [make(row) for row in compiler.apply_converters(rows, converters)]
+
+        return run
+
+
+def instances(build: Callable[..., models.QuerySet[Instance]]) -> Precompiled[Instance]:
+    """With `select_related`, but with no annotations and no prefetching."""
+    return Precompiled(build)
+
+
+def rows(shape: type[Row], build: Callable[..., models.QuerySet[Any]]) -> Precompiled[Row]:
+    """`shape` is a NamedTuple, whose fields name the columns."""
+    named: Any = shape
+    return Precompiled(lambda *arguments: build(*arguments).values_list(*named._fields), named._make)
+
+
+def update(model: type[models.Model], names: Sequence[str], changes: Iterable[tuple[int, Iterable[object]]]) -> None:
+    """Sets these fields, for each pair of a primary key and its values."""
+    connection = connections[DEFAULT_DB_ALIAS]
+    sql, fields = _update_statement(model, tuple(names))
+    batch = [
+        [*(field.get_db_prep_save(value, connection) for field, value in zip(fields, values, strict=True)), pk]
+        for pk, values in changes
+    ]
+    with connection.cursor() as cursor:
+        cursor.executemany(sql, batch)
+
+
+@cache
+def _update_statement(model: type[models.Model], names: tuple[str, ...]) -> tuple[str, list[Any]]:
+    quote = connections[DEFAULT_DB_ALIAS].ops.quote_name
+    fields: list[Any] = [model._meta.get_field(name) for name in names]
+    columns = ", ".join(f"{quote(field.column)} = %s" for field in fields)
+    return f"UPDATE {quote(model._meta.db_table)} SET {columns} WHERE {quote(str(model._meta.pk.column))} = %s", fields
+
+
+def _instance_maker(compiler: Any) -> Callable[[Sequence[object]], Any]:
+    model, own = compiler.klass_info["model"], compiler.klass_info["select_fields"]
+    names = [compiler.select[column][0].target.attname for column in own]
+    related = query.get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
+
+    def make(row: Sequence[object]) -> Any:
+        instance = model.from_db(DEFAULT_DB_ALIAS, names, row[own[0] : own[-1] + 1])
+        for populator in related:
+            populator.populate(row, instance)
+        return instance
+
+    return make
+
+
+def _stand_in(example: Argument, number: int) -> Argument:
+    if isinstance(example, datetime):
+        return datetime(1111, 11, 11, tzinfo=UTC) + timedelta(days=number)
+    return f"stand-in {number}" if isinstance(example, str) else 2_111_111_111 + number
+
+
+def _for_database(argument: Argument) -> object:
+    if isinstance(argument, datetime):
+        return connections[DEFAULT_DB_ALIAS].ops.adapt_datetimefield_value(argument)
+    # SQLite refuses a number beyond these, and no row has either.
+    return argument if isinstance(argument, str) else max(-(2**63), min(argument, 2**63 - 1))

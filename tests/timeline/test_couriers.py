@@ -1,0 +1,111 @@
+"""Notices by mail and by webhook, to real servers on loopback."""
+
+import json
+import threading
+from email import message_from_bytes, policy
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
+
+import pytest
+from aiosmtpd.controller import Controller
+from django.contrib.auth.models import User
+
+from portal.actions import rules
+from portal.models import Webhook
+from portal.scheduler.mailer import NoticeMailer
+from portal.scheduler.webhooks import WebhookPoster
+from tests.support.lab import fresh
+from tests.support.server import free_port
+
+
+class Mailbox(list):
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        envelope.rcpt_tos.append(address)
+        return "550 No such user" if address.startswith("gone@") else "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        self.append(message_from_bytes(envelope.content, policy=policy.default))
+        return "250 OK"
+
+
+@pytest.fixture
+def mail_server(lab, settings):
+    """Not yet started."""
+    port = free_port()
+    settings.SENDS_MAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, "127.0.0.1", port
+    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+    User.objects.filter(username="alice").update(email="alice@lab.example")
+    server = Controller(Mailbox(), "127.0.0.1", port, server_hostname="mail")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def chat(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    state = SimpleNamespace(status=200, posts=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            state.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response_only(state.status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        state.url = f"http://127.0.0.1:{server.server_port}/secret-path"
+        yield state
+        server.shutdown()
+
+
+def test_mail_waits_out_a_dead_server_and_goes_once_across_restarts(lab, mail_server):
+    lab.reserve(lab.alice, label="Kinases")
+    lab.wait(minutes=55)
+    NoticeMailer(lab.clock).step()
+    mail_server.start()
+    for _ in range(2):
+        NoticeMailer(lab.clock).step()
+    (mail,) = mail_server.handler
+    assert (mail["To"], mail["Subject"]) == ("alice@lab.example", "BioCloud: 2 notices about your GPUs")
+    assert "has started (Kinases)" in mail.get_content()
+    assert "It ends at 2027-03-01 10:00 UTC" in mail.get_content()
+
+
+def test_a_refused_address_holds_up_no_one_elses_mail(lab, mail_server):
+    mail_server.start()
+    User.objects.filter(username="bob").update(email="gone@lab.example")
+    for user in (lab.bob, lab.carol, lab.alice):
+        lab.release(last := lab.reserve(user))
+    NoticeMailer(lab.clock).step()
+    assert [mail["Subject"] for mail in mail_server.handler] == [f"BioCloud: Reservation {last.pk} has started"]
+
+
+def test_a_webhook_gets_the_kinds_it_chose_once_with_no_label_and_no_markup(lab, chat):
+    lab.release(lab.reserve(lab.bob))
+    lab.wait(seconds=1)
+    rules.save_webhook(lab.admin, Webhook(name="chat", url=chat.url, kinds=["started"]), now=lab.now)
+    with lab.guest(lab.alice) as vm:
+        vm.name = "<!channel>"
+    reservation = lab.reserve(lab.alice, label="Secret")
+    lab.wait(minutes=55)
+    for _ in range(2):
+        WebhookPoster(lab.clock).step()
+    assert [post["text"] for post in chat.posts] == [
+        f"alice: {reservation} has started. &lt;!channel&gt; has its GPU, until 2027-03-01 10:00:01 UTC."
+    ]
+
+
+@pytest.mark.parametrize("status", [500, 307])
+def test_a_webhook_that_fails_says_why_rests_and_is_tried_again(lab, chat, caplog, status):
+    rules.save_webhook(lab.admin, webhook := Webhook(name="chat", url=chat.url), now=lab.now)
+    lab.reserve(lab.alice)
+    poster, chat.status = WebhookPoster(lab.clock), status
+    for _ in range(2):
+        poster.step()
+    assert (len(chat.posts), fresh(webhook).problem[:15]) == (1, f"It answered {status}")
+    chat.status = 200
+    lab.clock.sleep(60)
+    poster.step()
+    assert (chat.posts[1], fresh(webhook).problem) == (chat.posts[0], "")
+    assert "secret-path" not in caplog.text
