@@ -3,10 +3,11 @@
 from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from django.db.models import QuerySet
+from django.utils.functional import cached_property
 
 from gpuadmin import precompiled
 from gpuadmin.availability import host_obstacle, in_service, vm_obstacle
