@@ -41,7 +41,7 @@ class Notice(models.Model):
     class Kind(models.TextChoices):
         # Each label completes "Reservation 12 ...".
         STARTED = "started", "has started"
-        NEEDED = "needed", "cannot go on extending itself"
+        NEEDED = "needed", "will have to end"
         ENDING_SOON = "ending_soon", "ends soon"
         IDLE = "idle", "is idle"
         DELAYED = "delayed", "is delayed"
