@@ -1,3 +1,4 @@
+import os
 import shutil
 from datetime import UTC, datetime
 
@@ -11,7 +12,8 @@ from tests.support.browser import chromium
 from tests.support.lab import Lab
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-hypothesis_settings.load_profile("seeded")
+hypothesis_settings.register_profile("long", hypothesis_settings.get_profile("seeded"), max_examples=5000)
+hypothesis_settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
 def pytest_addoption(parser):

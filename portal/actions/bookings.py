@@ -10,8 +10,11 @@ from portal.durations import describe_duration
 from portal.models import FURTHEST_AHEAD, Notice, Reservation, State
 from portal.moments import describe_moment
 from portal.planning.admission import Verdict, admit
+from portal.planning.holding import room_after
+from portal.planning.planner import plan
 from portal.planning.pools import Need
 from portal.refusals import Conflict, Invalid
+from portal.timeline.forecasts import describe_barrier
 from portal.timeline.quotas import Bound
 from portal.timeline.reading import Reading, need_of
 
@@ -45,15 +48,21 @@ def move(
     audit.record(actor, "reservation.moved", detail, reading.now, reservation)
     if actor != reservation.user:
         message = f"{actor.username} has moved it. {detail}"
-        notify(reservation, Notice.Kind.DELAYED, message, reading.now, occasion=reading.now)
+        notify(reservation, Notice.Kind.DELAYED, message, reading.now, occasion=f"{Notice.MOVED} {reading.now}")
 
 
 def lengthen(actor: User, reservation: Reservation, by: timedelta, reading: Reading) -> None:
-    start = reservation.booked_start or reading.now
+    booking = next(one for one in reading.scene.bookings if one.id == reservation.pk)
+    limits = reading.limits_for(reservation.user_id, reservation.vm, reservation.gpu_count)
+    room = room_after(plan(reading.scene).timeline, booking, limits)
+    if booking.end + by > room.until:
+        raise too_long(room.until, describe_barrier(room.barrier))
+    start = booking.start
     reservation.duration += by
+    # Counting is not enough where cards have maintenance at different times.
     verdict = _judge(reservation, need_of(reservation), start, reading)
     if verdict.objection:
-        raise too_long(verdict.latest_end, verdict.objection)
+        raise too_long(booking.end, verdict.objection)
     _keep(reservation, start, verdict)
     detail = f"Until {describe_moment(start + reservation.duration)}."
     audit.record(actor, "reservation.extended", detail, reading.now, reservation)

@@ -10,7 +10,7 @@ from gpuadmin.locking import save_changes, save_fields
 from gpuadmin.models import Gpu
 from portal.actions import audit
 from portal.actions.notices import notify
-from portal.models import TRANSITIONS, WAITING_STATES, Notice, Policy, Reservation, State
+from portal.models import SHORTEST_RESERVATION, TRANSITIONS, WAITING_STATES, Notice, Policy, Reservation, State
 from portal.moments import describe_moment
 from portal.timeline import recent_use
 
@@ -48,7 +48,9 @@ def prolong(reservation: Reservation, by: timedelta, now: datetime, actor: User 
 
 
 def cut_for_maintenance(reservation: Reservation, until: datetime, now: datetime) -> None:
-    save_changes(reservation, end=until)
+    # Or the time that it lost would still count towards the longest that it can last.
+    duration = max(SHORTEST_RESERVATION, reservation.duration - (reservation.held_until - until))
+    save_changes(reservation, end=until, duration=duration)
     message = f"It now ends at {describe_moment(until)}, for maintenance."
     audit.record(None, "reservation.shortened", message, now, reservation)
     notify(reservation, Notice.Kind.REVOKED, message, now, occasion=until)

@@ -53,7 +53,7 @@ def reserve(
         )
         detail = f"{need.count} GPU(s) in {vm.name} on {host.name} for {describe_duration(duration)}"
         if start is None:
-            _check_can_queue(reservation, quotas, now)
+            _check_can_queue(reservation, quotas)
             reservation.save()
             _give_first_forecast(reservation, Reading(host, policy, now))
             audit.record(user, "reservation.requested", f"{detail}.", now, reservation)
@@ -130,12 +130,12 @@ def check_not_over(reservation: Reservation) -> None:
         raise Conflict(f"{reservation} is {reservation.state}, and its record cannot be changed.")
 
 
-def _check_can_queue(reservation: Reservation, quotas: Quotas, now: datetime) -> None:
+def _check_can_queue(reservation: Reservation, quotas: Quotas) -> None:
     vm = reservation.vm
     if vm.state == Vm.State.STOPPED and vm.start_owed_since is None:
         raise Conflict(f"{vm.name} is stopped. Start it, then ask again.", field="vm")
     for limit in quotas.limits_of(reservation.user_id):
-        if limit.open_ledger(now).earliest(now, reservation.gpu_count, reservation.duration) is None:
+        if not limit.could_ever_allow(reservation.gpu_count, reservation.duration):
             raise Conflict(f"By itself it is over {limit.name}, so it could never start. Ask for less.")
 
 

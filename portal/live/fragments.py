@@ -49,6 +49,8 @@ def _still_holds(notice: Notice) -> bool:
     reservation = notice.reservation
     if notice.kind in (Notice.Kind.REVOKED, Notice.Kind.FAILED):
         return True
+    if notice.kind == Notice.Kind.DELAYED and reservation.state == State.BOOKED:
+        return bool(reservation.reason) or notice.occasion.startswith(Notice.MOVED)
     if notice.kind in (Notice.Kind.STARTED, Notice.Kind.DELAYED):
         return reservation.state in (*WAITING_STATES, *HOLDING_STATES)
     return reservation.state == State.ACTIVE and bool(reservation.reason)

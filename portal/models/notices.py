@@ -48,6 +48,9 @@ class Notice(models.Model):
         REVOKED = "revoked", "was cut short"
         FAILED = "failed", "has failed"
 
+    # Begins the occasion of a notice that an administrator has moved a booking.
+    MOVED = "moved"
+
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="notices")
     reservation = models.ForeignKey(Reservation, models.PROTECT, related_name="notices")
     kind = models.CharField(max_length=16, choices=Kind)

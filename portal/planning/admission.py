@@ -1,6 +1,7 @@
 """Whether a booking can be promised."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -17,8 +18,6 @@ class Verdict(NamedTuple):
     start: datetime | None
     # Why the start that was asked for does not fit; "" if it does.
     objection: str
-    # The latest end that does fit with that start.
-    latest_end: datetime
 
 
 def admit(
@@ -30,29 +29,27 @@ def admit(
     replacing: int | None = None,
 ) -> Verdict:
     """A booking may displace no promise, and may not delay whoever is first in the queue."""
-    timeline = Timeline(scene, without=replacing)
+    timeline = Timeline(replace(scene, without=frozenset(filter(None, [replacing]))))
     if not timeline.serving(need):
-        return Verdict(None, None, "Too few of the GPUs that it needs are in service.", start)
+        return Verdict(None, None, "Too few of the GPUs that it needs are in service.")
     objection = _objection(timeline, need, start, duration, limits)
-    _protect_first_in_line(timeline, replacing)
+    _protect_first_in_line(timeline, scene, replacing)
     openings = {one.model: timeline.earliest(one, start, need, duration, limits) for one in timeline.serving(need)}
     earliest = min(filter(None, openings.values()), default=None)
     pool = next((model for model, opening in openings.items() if earliest and opening == earliest), None)
     objection = "" if earliest == start else objection or "It would delay the first in the queue."
-    roomiest = max(supply.planned.lasts_until(start, need.count) for supply in timeline.serving(need))
-    latest_end = min([roomiest, *(timeline.ledger(limit).lasts_until(start, need.count) for limit in limits)])
-    return Verdict(pool, earliest, objection, latest_end)
+    return Verdict(pool, earliest, objection)
 
 
-def _protect_first_in_line(timeline: Timeline, replacing: int | None) -> None:
+def _protect_first_in_line(timeline: Timeline, scene: Scene, replacing: int | None) -> None:
     """The queue is planned with a booking that is being moved still there: no one is owed its old time."""
-    scene = timeline.scene
     old_starts = [booking.start for booking in scene.bookings if booking.id == replacing]
     for slot in _first_in_line(plan(scene).slots):
         end = slot.start + slot.request.duration
         # With time for a hand-over at each end, or the least delay would push it past the booking.
         padded = min([end + 2 * scene.lead, *(start for start in old_starts if start >= end)])
         timeline.supplies[slot.supply.model].planned.take(slot.start, padded, slot.request.need.count)
+        timeline.count_against(slot.request.limits, slot.start, end, slot.request.need.count)
 
 
 def _objection(timeline: Timeline, need: Need, start: datetime, duration: timedelta, limits: Sequence[Limit]) -> str:

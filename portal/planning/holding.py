@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from portal.planning.limits import Limit
 from portal.planning.planner import plan
-from portal.planning.scene import Hold, Scene
+from portal.planning.scene import Booking, Hold, Scene
 from portal.planning.supply import Supply
 from portal.planning.timeline import Timeline
 
@@ -38,9 +38,26 @@ def room_for(timeline: Timeline, hold: Hold) -> Room:
         return Room(end, Barrier.OUT_OF_SERVICE)
     rooms = [
         Room(max(end, hold.closing), Barrier.MAINTENANCE),
+        Room(supply.keepable_until(supply.promised, end, hold.cards), Barrier.BOOKING),
+        Room(supply.keepable_until(supply.planned, end, hold.cards), Barrier.WAITER),
+        *(Room(timeline.ledger(limit).lasts_until(end, count), limit) for limit in hold.limits),
+    ]
+    return min(rooms, key=lambda room: room.until)
+
+
+def room_after(timeline: Timeline, booking: Booking, limits: Sequence[Limit]) -> Room:
+    """The same for one that has not begun."""
+    end, count = booking.end, booking.need.count
+    supply = timeline.supplies.get(booking.pool)
+    if supply is None or booking.id not in timeline.spans:
+        return Room(end, Barrier.OUT_OF_SERVICE)
+    start = timeline.spans[booking.id].start
+    closings = sorted(card.next_maintenance(start) for card in supply.cards if booking.need.accepts(card))
+    rooms = [
+        Room(max(end, closings[-count]), Barrier.MAINTENANCE),
         Room(supply.promised.lasts_until(end, count), Barrier.BOOKING),
         Room(supply.planned.lasts_until(end, count), Barrier.WAITER),
-        *(Room(timeline.ledger(limit).lasts_until(end, count), limit) for limit in hold.limits),
+        *(Room(timeline.ledger(limit).lasts_until(end, count), limit) for limit in limits),
     ]
     return min(rooms, key=lambda room: room.until)
 
@@ -87,14 +104,25 @@ def early_drains(timeline: Timeline) -> dict[int, datetime]:
 
 
 def worth_reclaiming(scene: Scene, idle: Sequence[Hold]) -> set[int]:
-    """The ids of those idle holds whose cards someone could start on now. Earlier ones are chosen first."""
-    rank = {card: number for number, hold in enumerate(idle, 1) for card in hold.cards}
-    cards = [replace(one, busy_until=None, reluctance=rank[one.id]) if one.id in rank else one for one in scene.cards]
-    # A card that is already on its way out will serve before any that would have to be taken.
+    """The ids of those idle holds whose end would let someone start now. The later ones are spared first."""
     held = {card for hold in scene.holds for card in hold.cards}
-    cards = [card if card.id in held else replace(card, busy_until=None) for card in cards]
-    taken = {card for start in plan(replace(scene, cards=cards), only_starts=True).starts.values() for card in start}
-    return {hold.id for hold in idle if taken.intersection(hold.cards)}
+
+    def starts_without(ended: Sequence[Hold]) -> set[int]:
+        kept = held.difference(*(hold.cards for hold in ended))
+        # A card that is already on its way out counts as free, so that none is taken in its stead.
+        cards = [card if card.id in kept else replace(card, busy_until=None) for card in scene.cards]
+        trial = replace(scene, cards=cards, without=frozenset(hold.id for hold in ended))
+        return set(plan(trial, only_starts=True).starts)
+
+    anyway, needed = starts_without([]), list(idle)
+    gained = len(starts_without(needed) - anyway)
+    if not gained:
+        return set()
+    for hold in reversed(idle):
+        others = [other for other in needed if other is not hold]
+        if others and len(starts_without(others) - anyway) >= gained:
+            needed = others
+    return {hold.id for hold in needed}
 
 
 def _supply_of(timeline: Timeline, hold: Hold) -> Supply | None:

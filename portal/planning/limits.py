@@ -1,10 +1,9 @@
 """What several reservations share besides cards: a person's or a group's quota, or a VM's ports."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from functools import lru_cache
+from datetime import UTC, datetime, time, timedelta, tzinfo
 from typing import NamedTuple, Protocol
 
 from portal.planning.profile import FOREVER, Floors, Profile
@@ -39,12 +38,15 @@ class Limit:
     name: str
     claims: Sequence[Claim]
 
-    def open_ledger(self, now: datetime, without: int | None = None) -> Ledger:
+    def open_ledger(self, now: datetime, without: Container[int] = ()) -> Ledger:
         ledger = self._empty_ledger(now)
         for claim in self.claims:
-            if claim.reservation != without:
+            if claim.reservation not in without:
                 ledger.take(claim.start, claim.end, claim.gpus)
         return ledger
+
+    def could_ever_allow(self, count: int, duration: timedelta) -> bool:
+        return True
 
     def _empty_ledger(self, now: datetime) -> Ledger:
         raise NotImplementedError
@@ -54,8 +56,16 @@ class Limit:
 class AtOnce(Limit):
     gpus: int
 
+    def could_ever_allow(self, count: int, duration: timedelta) -> bool:
+        return count <= self.gpus
+
     def _empty_ledger(self, now: datetime) -> Ledger:
         return Profile(now, self.gpus)
+
+
+class OneAtATime(Limit):
+    def _empty_ledger(self, now: datetime) -> Ledger:
+        return Turns(now, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,69 +75,85 @@ class Weekly(Limit):
     gpu_time: timedelta
     zone: tzinfo
 
+    def could_ever_allow(self, count: int, duration: timedelta) -> bool:
+        """Without the luck of starting on a Sunday."""
+        return count * min(duration, LONGEST_WEEK) <= self.gpu_time
+
     def _empty_ledger(self, now: datetime) -> Ledger:
-        return WeeklyLedger(now, self.gpu_time, self.zone)
+        return WeeklyLedger(now, self)
+
+
+class Turns(Profile):
+    """Counts reservations, however many GPUs each has."""
+
+    def earliest(self, after: datetime, count: int, duration: timedelta) -> datetime | None:
+        return super().earliest(after, 1, duration)
+
+    def lasts_until(self, start: datetime, count: int) -> datetime:
+        return super().lasts_until(start, 1)
+
+    def take(self, start: datetime, end: datetime, count: int) -> None:
+        super().take(start, end, 1)
 
 
 class WeeklyLedger:
-    def __init__(self, now: datetime, gpu_time: timedelta, zone: tzinfo) -> None:
-        self._zone = zone
-        self._gpu_time = gpu_time
-        # By the start of the week.
-        self._used: dict[datetime, timedelta] = defaultdict(timedelta)
+    def __init__(self, now: datetime, limit: Weekly) -> None:
+        self._limit = limit
+        # From this week on, as far as they have been needed: when each starts, and what is left of it.
+        self._mondays = [week_start(now, limit.zone)]
+        self._left = [limit.gpu_time]
         self._floors = Floors(now)
 
     def earliest(self, after: datetime, count: int, duration: timedelta) -> datetime | None:
         """`after` itself, or else a Monday."""
-        if self._fits(after, count, duration):
+        week = self._week_of(after)
+        if self._fits(week, after, count, duration):
             return after
-        if self._gpu_time < count * min(duration, LONGEST_WEEK):
+        if not self._limit.could_ever_allow(count, duration):
             return None
         floor = self._floors.floor(count, duration)
-        mondays = (start for start, _ in _weeks(max(after, floor), self._zone) if start > after)
-        start = next(monday for monday in mondays if self._fits(monday, count, duration))
+        week = max(week + 1, self._week_of(floor))
+        while not self._fits(week, start := self._mondays[week], count, duration):
+            week += 1
         if after <= floor < start:
             self._floors.raise_to(start, count, duration)
         return start
 
     def lasts_until(self, start: datetime, count: int) -> datetime:
-        last_used = max(self._used, default=start)
-        for monday, next_monday in _weeks(start, self._zone):
-            runs_out = max(start, monday) + max(timedelta(0), self._left(monday)) // count
-            if runs_out < next_monday:
+        first = self._week_of(start)
+        # To one week beyond all that has been taken.
+        for week in range(first, self._week_of(self._mondays[-1] + WEEK) + 1):
+            runs_out = max(start, self._mondays[week]) + max(timedelta(0), self._left[week]) // count
+            if runs_out < self._mondays[week + 1]:
                 return runs_out
-            if monday > max(start, last_used):
-                break
         return FOREVER
 
     def take(self, start: datetime, end: datetime, count: int) -> None:
-        for monday, part in self._parts(start, end):
-            self._used[monday] += count * part
+        start = max(start, self._mondays[0])
+        while start < end:
+            week = self._week_of(start)
+            part = min(end, self._mondays[week + 1]) - start
+            self._left[week] -= count * part
+            start += part
 
-    def _left(self, monday: datetime) -> timedelta:
-        return self._gpu_time - self._used.get(monday, timedelta(0))
+    def _fits(self, week: int, start: datetime, count: int, duration: timedelta) -> bool:
+        end = start + duration
+        if end >= self._mondays[-1]:
+            self._week_of(end)
+        while end > (next_monday := self._mondays[week + 1]):
+            if count * (next_monday - start) > self._left[week]:
+                return False
+            week, start = week + 1, next_monday
+        return count * (end - start) <= self._left[week]
 
-    def _fits(self, start: datetime, count: int, duration: timedelta) -> bool:
-        return all(count * part <= self._left(monday) for monday, part in self._parts(start, start + duration))
-
-    def _parts(self, start: datetime, end: datetime) -> Iterable[tuple[datetime, timedelta]]:
-        for monday, next_monday in _weeks(start, self._zone):
-            yield monday, min(end, next_monday) - max(start, monday)
-            if end <= next_monday:
-                return
+    def _week_of(self, moment: datetime) -> int:
+        """Makes sure that the following week is known too."""
+        while moment >= self._mondays[-1]:
+            self._mondays.append(week_start(self._mondays[-1] + 1.5 * WEEK, self._limit.zone))
+            self._left.append(self._limit.gpu_time)
+        return bisect_right(self._mondays, moment) - 1
 
 
 def week_start(moment: datetime, zone: tzinfo) -> datetime:
-    return next(_weeks(moment, zone))[0]
-
-
-def _weeks(moment: datetime, zone: tzinfo) -> Iterator[tuple[datetime, datetime]]:
     day = moment.astimezone(zone).date()
-    monday = day - timedelta(days=day.weekday())
-    while True:
-        yield _midnight(monday, zone), _midnight(monday := monday + WEEK, zone)
-
-
-@lru_cache(maxsize=1024)
-def _midnight(day: date, zone: tzinfo) -> datetime:
-    return datetime.combine(day, time(), zone).astimezone(UTC)
+    return datetime.combine(day - timedelta(days=day.weekday()), time(), zone).astimezone(UTC)

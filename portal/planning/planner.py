@@ -78,16 +78,24 @@ def _soonest_slot(timeline: Timeline, request: Request) -> Slot:
     scene, slots = timeline.scene, []
     for supply in timeline.serving(request.need):
         start = supply.earliest(scene.now, request.need, request.duration, scene.lead)
-        has_cards = len(supply.free_cards) - timeline.wanted_soon[supply.model] >= request.need.count
-        may_start = has_cards and start == scene.now
-        cards = supply.pick(request.need, start + request.duration + scene.lead) if may_start else []
-        slots.append(Slot(request, supply, start, cards))
-    return slots[0] if len(slots) == 1 else min(slots, key=_preference)
+        may_start = start == scene.now or supply.set_aside
+        cards = _cards_for_now(timeline, supply, request) if may_start else []
+        slots.append(Slot(request, supply, scene.now if cards else start, cards))
+    if len(slots) == 1:
+        return slots[0]
+    return min(slots, key=lambda slot: (slot.start, not slot.cards, any(card.cold for card in slot.cards)))
 
 
-def _preference(slot: Slot) -> tuple[datetime, bool, int, bool]:
-    reluctance = max((card.reluctance for card in slot.cards), default=0)
-    return slot.start, not slot.cards, reluctance, any(card.cold for card in slot.cards)
+def _cards_for_now(timeline: Timeline, supply: Supply, request: Request) -> list[Card]:
+    now, lead = timeline.scene.now, timeline.scene.lead
+    if len(supply.free_cards) - timeline.wanted_soon[supply.model] < request.need.count:
+        return []
+    end = now + request.duration
+    cards = supply.pick(request.need, end + lead)
+    ids = [card.id for card in cards]
+    if not cards or supply.keepable_until(supply.planned, now, ids) < end:
+        return []
+    return cards if supply.keepable_until(supply.promised, now, ids) >= end + lead else []
 
 
 def _once_allowed(timeline: Timeline, slot: Slot) -> Slot | None:

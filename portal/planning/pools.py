@@ -34,8 +34,6 @@ class Card:
     # Taking it restarts the VM.
     cold: bool = False
     maintenance: tuple[Span, ...] = ()
-    # Among free cards, one with a higher number is given out only if those with a lower are too few.
-    reluctance: int = 0
 
     def next_maintenance(self, moment: datetime) -> datetime:
         """The start of the first window that is not over by then."""

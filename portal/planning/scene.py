@@ -63,3 +63,5 @@ class Scene:
     shares: Mapping[int, float] = field(default_factory=dict)
     # How long it may take to get a card out of a VM.
     lead: timedelta = timedelta(0)
+    # The ids of reservations whose bookings and claims on limits are to be left out.
+    without: frozenset[int] = frozenset()

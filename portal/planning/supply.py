@@ -1,7 +1,7 @@
 """One pool over time. It counts cards, and names them only for what starts now, so its time never fragments."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from portal.planning.pools import Card, Need, Span
@@ -19,7 +19,8 @@ class Supply:
         self._busy_until = {card.id: card.busy_until for card in cards if card.busy_until is not None}
         self._with_maintenance = [card for card in cards if card.maintenance]
         self._refused_by: dict[Need, list[Card]] = {}
-        self._set_aside: set[tuple[datetime, int]] = set()
+        # Cards that are counted out at the start of a booking that cannot use them.
+        self.set_aside: set[tuple[datetime, int]] = set()
         self.free_cards = [card for card in cards if card.busy_until is None and card.next_maintenance(now) > now]
         # What is left by holds, maintenance and bookings; and by the queue's estimates too.
         self.promised = Profile(now, len(cards))
@@ -49,8 +50,16 @@ class Supply:
         unusable = self._unusable(need, self._now, end)
         usable = [card for card in self.free_cards if card not in unusable]
         # A card that is soon due for maintenance is of the least use to anyone else.
-        usable.sort(key=lambda card: (card.reluctance, card.cold, card.next_maintenance(self._now)))
+        usable.sort(key=lambda card: (card.cold, card.next_maintenance(self._now)))
         return usable[: need.count] if len(usable) >= need.count else []
+
+    def keepable_until(self, profile: Profile, start: datetime, cards: Collection[int]) -> datetime:
+        """Like `lasts_until`, for these very cards. A booking that has no use for them is not in their way."""
+        while (until := profile.lasts_until(start, len(cards))) != FOREVER:
+            if profile.free_at(until) + sum((until, card) in self.set_aside for card in cards) < len(cards):
+                break
+            start = until + INSTANT
+        return until
 
     def give(self, cards: Sequence[Card], end: datetime) -> None:
         self._busy_until |= {card.id: end for card in cards}
@@ -61,7 +70,7 @@ class Supply:
         """The cards that it cannot use are counted out at its start, so that those left over will be the right ones."""
         if span.start > self._now:
             useless = self._free_but_unusable(need, *span)
-            self._set_aside |= {(span.start, card.id) for card in useless}
+            self.set_aside |= {(span.start, card.id) for card in useless}
             self.promise(span.start, span.start + INSTANT, len(useless))
         self.promise(span.start, span.end, need.count)
 
@@ -81,7 +90,7 @@ class Supply:
             for card in self._unusable(need, start, end)
             if self._busy_until.get(card.id, start) <= start
             and card.next_maintenance(start) > start
-            and (start, card.id) not in self._set_aside
+            and (start, card.id) not in self.set_aside
         ]
 
     def _unusable(self, need: Need, start: datetime, end: datetime) -> set[Card]:

@@ -13,11 +13,10 @@ LEAST_REMNANT = timedelta(minutes=1)
 
 
 class Timeline:
-    """It begins with the holds, the maintenance and the bookings, but for the one that it is made `without`."""
+    """It begins with the holds, the maintenance and the bookings."""
 
-    def __init__(self, scene: Scene, without: int | None = None) -> None:
+    def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self._without = without
         # Smallest cards first, to leave the large ones to those who need them.
         by_size = sorted(pools(scene.cards, Need()), key=lambda cards: max(card.memory_bytes or 0 for card in cards))
         self.supplies = {cards[0].model: Supply(scene.now, cards) for cards in by_size}
@@ -29,7 +28,7 @@ class Timeline:
         self.starts: dict[int, list[int]] = {}
         # Pool -> how many cards are needed by bookings too soon for any to be got out of a VM.
         self.wanted_soon = dict.fromkeys(self.supplies, 0)
-        self._place_bookings([one for one in scene.bookings if one.id != without and one.end > scene.now])
+        self._place_bookings([one for one in scene.bookings if one.id not in scene.without and one.end > scene.now])
 
     def serving(self, need: Need) -> list[Supply]:
         supplies = self._serving.get(need)
@@ -39,7 +38,7 @@ class Timeline:
 
     def ledger(self, limit: Limit) -> Ledger:
         if limit not in self._ledgers:
-            self._ledgers[limit] = limit.open_ledger(self.scene.now, self._without)
+            self._ledgers[limit] = limit.open_ledger(self.scene.now, self.scene.without)
         return self._ledgers[limit]
 
     def count_against(self, limits: Iterable[Limit], start: datetime, end: datetime, count: int) -> None:
@@ -83,8 +82,7 @@ class Timeline:
         """After a loss of cards, the older promise is kept. The others get the longest part that still fits."""
         too_many = []
         for booking in bookings:
-            supply = self.supplies.get(booking.pool)
-            if supply is not None and supply.could_serve(booking.need):
+            if supply := self.supplies.get(booking.pool):
                 whole = Span(max(booking.start, self.scene.now), booking.end)
                 if _fits(supply, booking.need, whole):
                     self._place(booking, supply, whole)
@@ -93,6 +91,12 @@ class Timeline:
         for booking, supply, whole in too_many:
             if remnant := _longest_remnant(supply, booking.need, whole):
                 self._place(booking, supply, remnant)
+        # The cards may yet come back. Until such a booking is due, no one else is given the rest of its time.
+        for booking, supply, whole in too_many:
+            if whole.start > self.scene.now:
+                kept = self.spans.get(booking.id, Span(whole.end, whole.end))
+                supply.promise(whole.start, kept.start, booking.need.count)
+                supply.promise(kept.end, whole.end, booking.need.count)
 
     def _place(self, booking: Booking, supply: Supply, span: Span) -> None:
         self.spans[booking.id] = span
@@ -106,7 +110,7 @@ class Timeline:
 
 
 def _fits(supply: Supply, need: Need, span: Span) -> bool:
-    return supply.earliest(span.start, need, span.end - span.start) == span.start
+    return supply.could_serve(need) and supply.earliest(span.start, need, span.end - span.start) == span.start
 
 
 def _longest_remnant(supply: Supply, need: Need, whole: Span) -> Span | None:

@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from gpuadmin import precompiled
 from gpuadmin.availability import vm_obstacle
 from gpuadmin.locking import save_changes
-from gpuadmin.models import Vm
+from gpuadmin.models import Host, Vm
 from portal.actions import lifecycle
 from portal.actions.notices import notify
 from portal.durations import describe_duration
@@ -53,21 +53,18 @@ def keep_informed(reading: Reading, planned: Plan, started: set[int]) -> bool:
     """Stores the forecasts, and tells of delays. Says whether anything changed."""
     latest = {pk: outlook for pk, outlook in forecasts.outlooks(reading, planned).items() if pk not in started}
     changed = forecasts.store(reading, latest)
-    # Just after a start of the portal, nothing is known to be wrong yet.
-    if not latest or reading.host.state == reading.host.State.CONNECTING:
-        return changed
-    for booking in reading.scene.bookings:
-        if booking.id in latest and (reason := latest[booking.id].reason):
-            lack = forecasts.shortfall(booking, planned)
-            message = (
-                f"Your booking from {describe_moment(booking.start)}{':' if lack else ' is late.'} {lack or reason}"
-            )
-            # The part that fits moves with every early release, and the page keeps up with that.
-            occasion = (
-                f"{booking.start} {'late' if not lack else 'part' if booking.id in planned.timeline.spans else 'none'}"
-            )
-            notify(Reservation.objects.get(pk=booking.id), Notice.Kind.DELAYED, message, reading.now, occasion=occasion)
-    for late in _late(reading.host.pk, reading.now):
+    troubled = [one for one in reading.scene.bookings if one.id in latest and latest[one.id].reason]
+    told_before = {row.pk: row.reason for row in reading.waiting} if troubled else {}
+    # Just after a start of the portal, nothing is known to be late yet.
+    knows_host = reading.host.state != Host.State.CONNECTING
+    for booking in troubled:
+        opening = f"Your booking from {describe_moment(booking.start)}"
+        lack = forecasts.shortfall(booking, planned)
+        if lack and _severity(lack) > _severity(told_before[booking.id]):
+            _tell_of_delay(booking.id, f"{opening}: {lack}", reading.now, f"{reading.now} {reading.host.revision}")
+        elif knows_host and not lack:
+            _tell_of_delay(booking.id, f"{opening} is late. {latest[booking.id].reason}", reading.now, booking.start)
+    for late in _late(reading.host.pk, reading.now) if knows_host and latest else ():
         expected = f" It is now expected at {describe_moment(late.estimated_start)}." if late.estimated_start else ""
         notify(late, Notice.Kind.DELAYED, f"It is still waiting. {late.reason}{expected}", reading.now)
         changed |= save_changes(late, late_at=None)
@@ -92,6 +89,15 @@ def deadlines(reading: Reading, planned: Plan) -> Iterator[datetime]:
     yield from (moment for card in scene.cards for window in card.maintenance for moment in window)
     if len(scene.requests) > 1:
         yield now + max(FIRST_REORDER, now - scene.requests[-1].asked_at)
+
+
+def _severity(reason: str) -> int:
+    """The part that fits moves with every early release. That is for the page, and not for a notice each time."""
+    return 2 if reason == forecasts.NO_LONGER_FITS else int(reason.startswith(forecasts.FITS_IN_PART))
+
+
+def _tell_of_delay(booking_id: int, message: str, now: datetime, occasion: datetime | str) -> None:
+    notify(Reservation.objects.get(pk=booking_id), Notice.Kind.DELAYED, message, now, occasion=occasion)
 
 
 def _lapse(start: datetime, duration: timedelta, vm: Vm, reading: Reading) -> str:

@@ -13,6 +13,8 @@ from portal.planning.scene import Booking
 from portal.timeline.reading import Reading
 
 ABOUT_TO_START = "About to start."
+NO_LONGER_FITS = "It no longer fits: too few GPUs are in service at that time."
+FITS_IN_PART = "Too few GPUs are in service for all of it."
 BARRIERS = {
     Barrier.OUT_OF_SERVICE: "Its GPU has been taken out of service.",
     Barrier.MAINTENANCE: "Maintenance starts then.",
@@ -55,9 +57,9 @@ def shortfall(booking: Booking, planned: Plan) -> str:
     if span == (max(booking.start, now), booking.end) or booking.end <= now:
         return ""
     if span is None:
-        return "It no longer fits: too few GPUs are in service at that time."
+        return NO_LONGER_FITS
     since = describe_moment(booking.start if span.start == now else span.start)
-    return f"Too few GPUs are in service for all of it. It can have {since} to {describe_moment(span.end)}."
+    return f"{FITS_IN_PART} It can have {since} to {describe_moment(span.end)}."
 
 
 def _of_booking(booking: Booking, reading: Reading, planned: Plan) -> Outlook:

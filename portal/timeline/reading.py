@@ -14,7 +14,7 @@ from gpuadmin.availability import host_obstacle, in_service, vm_obstacle
 from gpuadmin.models import Attachment, Gpu, Host, Vm
 from gpuadmin.stock import Stock
 from portal.models import HOLDING_STATES, WAITING_STATES, MaintenanceWindow, Policy, Reservation, State
-from portal.planning.limits import AtOnce, Claim, Limit
+from portal.planning.limits import AtOnce, Claim, Limit, OneAtATime
 from portal.planning.pools import Card, Need, Span
 from portal.planning.profile import FOREVER
 from portal.planning.scene import Booking, Hold, Order, Request, Scene
@@ -87,7 +87,7 @@ class Reading:
         for reservation in self.begun.values():
             reservation.vm = self.stock.vms[reservation.vm_id]
         self._proposed = proposed
-        self._port_limits: dict[int, Limit] = {}
+        self._vm_limits: dict[int, Limit] = {}
 
     @cached_property
     def waiting(self) -> list[Waiting]:
@@ -111,12 +111,18 @@ class Reading:
 
     def limits_for(self, user_id: int, vm: Vm, count: int) -> tuple[Limit, ...]:
         limits = self.quotas.limits_of(user_id)
-        if vm.cold_plug or vm.ports is None or not count <= vm.ports < len(self.stock.gpus):
+        if self._always_restarts(vm):
+            if vm.pk not in self._vm_limits:
+                name = f"the one reservation at a time that {vm.name} can have, since it restarts for each"
+                # Each reservation once, though it has a claim for each of its cards.
+                claims = {claim.reservation: claim for claim in self._claims_on_ports(vm)}
+                self._vm_limits[vm.pk] = OneAtATime(name, list(claims.values()))
+        elif vm.ports is None or not count <= vm.ports < len(self.stock.gpus):
             return limits
-        if vm.pk not in self._port_limits:
+        elif vm.pk not in self._vm_limits:
             name = f"the number of GPUs that {vm.name} has ports for ({vm.ports})"
-            self._port_limits[vm.pk] = AtOnce(name, self._claims_on_ports(vm), vm.ports)
-        return (*limits, self._port_limits[vm.pk])
+            self._vm_limits[vm.pk] = AtOnce(name, self._claims_on_ports(vm), vm.ports)
+        return (*limits, self._vm_limits[vm.pk])
 
     @cached_property
     def scene(self) -> Scene:
@@ -153,6 +159,9 @@ class Reading:
             failed[reservation] |= {gpu}
         return failed
 
+    def _always_restarts(self, vm: Vm) -> bool:
+        return vm.cold_plug or (bool(self._cards) and all(card.cold for card in self._cards))
+
     def _held_in(self, vm: Vm) -> list[Attachment]:
         return [attachment for attachment in self.stock.attachments if attachment.vm_id == vm.pk]
 
@@ -179,12 +188,16 @@ class Reading:
 
     def _claims_on_ports(self, vm: Vm) -> list[Claim]:
         soon = self.now + LEAVING_FOR
-        held = (attachment for attachment in self._held_in(vm) if not is_on_offer(attachment))
+        claims = []
+        for attachment in self._held_in(vm):
+            if holder := self._holder_of.get(attachment.pk):
+                claims.append(
+                    Claim(holder.pk, self.now, holder.held_until if holder.held_until > self.now else soon, 1)
+                )
+            elif not is_on_offer(attachment):
+                claims.append(Claim(0, self.now, soon, 1))
         own = (row for row in self.waiting if row.vm_id == vm.pk)
-        return [
-            *(Claim(0, self.now, end if (end := self._ends.get(one.pk, soon)) > self.now else soon, 1) for one in held),
-            *(Claim(row.pk, at, at + row.duration, row.gpu_count) for row in own if (at := row.booked_start)),
-        ]
+        return claims + [Claim(row.pk, at, at + row.duration, row.gpu_count) for row in own if (at := row.booked_start)]
 
     def _hold_of(self, holder: Reservation) -> Hold:
         cards = tuple(attachment.gpu_id for attachment in holder.cards)
@@ -193,9 +206,9 @@ class Reading:
         return Hold(holder.pk, cards, holder.start or holder.cards[0].created_at, holder.held_until, limits, closing)
 
     @cached_property
-    def _ends(self) -> dict[int, datetime]:
+    def _holder_of(self) -> dict[int, Reservation]:
         """By the attachment's id."""
-        return {attachment.pk: holder.held_until for holder in self.holders for attachment in holder.cards}
+        return {attachment.pk: holder for holder in self.holders for attachment in holder.cards}
 
     @cached_property
     def _windows(self) -> list[MaintenanceWindow]:
@@ -211,7 +224,7 @@ class Reading:
             if gpu.held_by_id is not None if attachment is None else attachment.state == Attachment.State.STUCK:
                 continue
             if attachment is not None and not is_on_offer(attachment):
-                busy_until = self._ends.get(attachment.pk, self.now)
+                busy_until = holder.held_until if (holder := self._holder_of.get(attachment.pk)) else self.now
             cards.append(replace(card_of(gpu), busy_until=busy_until, maintenance=self._maintenance_of(gpu.pk)))
         return cards
 

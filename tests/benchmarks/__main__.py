@@ -30,6 +30,7 @@ model.add_argument("--seed", type=int, default=1000, help="the first seed; defau
 commands.add_parser("paper", help="The paper's experiment, on the simulator and a virtual clock.")
 queue = commands.add_parser("long-queue", help=long_queue.__doc__)
 queue.add_argument("--waiting", type=positive, nargs="+", default=[1000, 10_000], help="default: %(default)s")
+queue.add_argument("--quotas", action="store_true", help="with 4 GPUs at once and 100 hours a week for each person")
 commands.add_parser("next-active", help=next_active.__doc__)
 replays = commands.add_parser("traces", help=traces.__doc__)
 replays.add_argument("traces", metavar="TRACE.csv:GPUS", nargs="+", type=traces.trace_and_gpus)
@@ -43,7 +44,7 @@ if arguments.name in ("model", "paper"):
     options = ["-qs", "-o", "python_functions=test_* publish"]
     os.execve(sys.executable, [sys.executable, "-m", "pytest", *options, test], os.environ | seeds)
 elif arguments.name == "long-queue":
-    long_queue.run(arguments.waiting)
+    long_queue.run(arguments.waiting, arguments.quotas)
 elif arguments.name == "next-active":
     next_active.run()
 elif arguments.name == "traces":

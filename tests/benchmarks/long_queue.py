@@ -34,32 +34,36 @@ with changing(vms[0].host_id):
 """
 
 
-def measure(lab, waiting):
+def measure(lab, waiting, with_quotas):
     for gpu in lab.admin.list("gpus/"):
         lab.admin.change_gpu(gpu["address"], enabled=True)
     lab.admin.await_agents()
     random.seed(0)
-    # Each lasts longer than any waiter would, so that its release moves every estimate.
+    # Each lasts longer than any waiter would, so that its release moves the estimates.
     holders = [lab.alice.await_state(lab.alice.reserve(lab.vms["alice"], "7d"), "active") for _ in range(GPUS)]
     filled = lab.server.manage("shell", "-c", FILL.format(waiting=waiting))
     assert filled.returncode == 0, filled.stderr
+    if with_quotas:
+        quota = "Quota.objects.create(gpus_at_once=4, gpu_hours_a_week=100)"
+        assert lab.server.manage("shell", "-c", quota).returncode == 0
 
     with closing(sqlite3.connect(f"file:{lab.server.data_dir}/biocloud.sqlite3?mode=ro", uri=True)) as database:
 
-        def estimates():
-            query = "SELECT count(*) - count(estimated_start), max(estimated_start) FROM portal_reservation"
-            return database.execute(f"{query} WHERE state = 'queued'").fetchone()
+        def without_estimate():
+            query = "SELECT count(*) FROM portal_reservation WHERE state = 'queued' AND estimated_start IS NULL"
+            return database.execute(query).fetchone()[0]
 
-        wait_for(lambda: estimates()[0] == 0, "the first estimates")
+        wait_for(lambda: without_estimate() == 0, "the first estimates")
         renewals = []
         for holder in holders:
             time.sleep(waiting / 2000)
-            before, began = estimates()[1], time.perf_counter()
+            began = time.perf_counter()
             lab.alice.release(holder)
-            # One transaction renews them all.
-            wait_for(lambda before=before: estimates()[1] < before, "the estimates", pause=waiting / 200_000)
+            # One transaction closes it, gives its card out and renews every estimate.
+            state = f"SELECT 1 FROM portal_reservation WHERE id = {holder['id']} AND state = 'finished'"
+            wait_for(lambda state=state: database.execute(state).fetchone(), "the estimates", pause=waiting / 200_000)
             renewals.append(time.perf_counter() - began)
-            assert estimates()[0] == 0
+            assert without_estimate() == 0
 
     answers = {}
     for name, pause in (("one at a time", waiting / 4000), ("back to back", 0)):
@@ -76,8 +80,8 @@ def measure(lab, waiting):
         print(f"  a new request answered, {name}: {summary(seconds)}", flush=True)
 
 
-def run(lengths):
+def run(lengths, with_quotas):
     for waiting in lengths:
         uri = f"sim://lab?gpus={GPUS}&vms={PEOPLE + 2}&plug_ms=0"
         with tempfile.TemporaryDirectory() as directory, portal_on(uri, Path(directory)) as lab:
-            measure(lab, waiting)
+            measure(lab, waiting, with_quotas)

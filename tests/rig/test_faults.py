@@ -1,5 +1,6 @@
 """What goes wrong on real hardware, on real libvirt."""
 
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -146,11 +147,12 @@ def test_a_guest_that_floods_its_port_harms_no_one(rig, open_portal):
 def test_a_detach_during_boot_is_asked_again_until_the_card_leaves(rig, open_portal):
     portal = open_portal(agents=False)
 
-    def hand_over_during_boot():
+    def hand_over_during_boot(seconds_into_it):
         """Says whether the first request was lost."""
         alices, bobs = alice_holds_and_bob_waits(portal)
         boot_id, problems = rig.vm1.boot_id(), set()
         rig.vm1.domain.reset()
+        time.sleep(seconds_into_it)
         portal.alice.release(alices)
 
         def has_finished():
@@ -165,8 +167,8 @@ def test_a_detach_during_boot_is_asked_again_until_the_card_leaves(rig, open_por
         portal.bob.await_state(portal.bob.release(bobs), "finished")
         return any("not answered" in problem for problem in problems)
 
-    # Now and then the request and the reset cross, and the card leaves at once.
-    assert any(hand_over_during_boot() for _ in range(4))
+    # Until the firmware has powered the slot, a card leaves without the guest being asked.
+    assert any(map(hand_over_during_boot, (0.5, 1.5, 3)))
 
 
 def test_a_cold_plug_restarts_the_vm_with_the_card_and_again_without(rig, open_portal):

@@ -215,3 +215,27 @@ def test_a_vm_cannot_book_or_queue_past_its_ports(make_lab):
     with pytest.raises(Conflict, match="vm1 has ports for"):
         lab.book(lab.alice, "10:30", "11:30")
     assert lab.reserve(lab.alice, minutes=120).estimated_start == lab.at("11:00")
+
+
+def test_a_card_that_is_out_for_a_minute_costs_no_booking_its_time_and_each_loss_is_told(make_lab):
+    lab = make_lab(gpus=2)
+    booking = lab.book(lab.alice, "12:00", "14:00", count=2)
+    waiter = lab.reserve(lab.bob, minutes=3 * 24 * 60)
+    for quarantine in ("Too hot.", "", "Too hot.", ""):
+        hardware.change_gpu(lab.admin, lab.gpu(1).gpu, quarantine=quarantine, now=lab.now)
+        lab.wait(minutes=1)
+    lab.wait_until("12:01")
+    assert (fresh(booking).start, fresh(waiter).state) == (lab.at("12:00"), "queued")
+    assert len(notices_of(booking, "delayed")) == 2
+
+
+def test_a_vm_that_restarts_for_its_gpus_has_one_reservation_at_a_time(make_lab):
+    lab = make_lab(gpus=2)
+    hardware.change_vm(lab.admin, lab.vm(lab.alice), cold_plug=True, now=lab.now)
+    booking = lab.book(lab.alice, "10:00", "11:00")
+    with pytest.raises(Conflict, match="one reservation at a time"):
+        lab.book(lab.alice, "10:30", "11:30")
+    assert lab.reserve(lab.alice, minutes=180).estimated_start == lab.at("11:00")
+    lab.wait_until("10:00")
+    lab.watch(1)
+    assert fresh(booking).state == "active"

@@ -136,3 +136,12 @@ def test_the_first_pass_after_downtime_neither_kills_a_busy_job_nor_forgets_the_
     Host.objects.update(state=Host.State.CONNECTING)
     lab.scheduler.run_passes()
     assert fresh(reservation).state == state
+
+
+def test_a_booking_that_has_not_begun_may_not_be_extended_over_any_waiter(lab):
+    lab.reserve(lab.carol, minutes=10)
+    booking = lab.book(lab.alice, "10:00", "11:00")
+    lab.reserve(lab.bob, minutes=10)
+    assert lab.reserve(lab.bob, minutes=120).estimated_start == lab.at("11:00")
+    with pytest.raises(Conflict, match=r"11:00 UTC at the latest\. Someone is waiting"):
+        lab.extend(booking, days=5)

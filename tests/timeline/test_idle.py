@@ -6,6 +6,7 @@ from gpuadmin.drivers.interface import Power
 from portal.actions import reservations
 from portal.refusals import Forbidden
 from tests.support.lab import fresh, notices_of
+from tests.timeline.test_quotas import set_quota
 
 
 @pytest.fixture
@@ -98,3 +99,16 @@ def test_only_as_many_are_taken_as_help_and_never_one_that_is_exempt(hasty):
     lab.reserve(lab.bob)
     lab.watch(1.5)
     assert [fresh(one).state for one in (exempt, first, second)] == ["active", "finished", "active"]
+
+
+@pytest.mark.parametrize("obstacle", ["a shared quota", "a booking"])
+def test_an_idle_card_is_taken_even_if_the_waiter_would_get_another(hasty, obstacle):
+    lab = hasty(gpus=2)
+    if obstacle == "a booking":
+        lab.book(lab.carol, "12:00", "20:00")
+    else:
+        set_quota(lab, lab.alice, lab.bob, gpus_at_once=1)
+    alices, bobs = lab.reserve(lab.alice, minutes=3 * 24 * 60), lab.reserve(lab.bob, minutes=300)
+    assert bobs.state == "queued"
+    lab.watch(3.5)
+    assert (fresh(alices).state, fresh(bobs).state) == ("finished", "active")

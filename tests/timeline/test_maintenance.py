@@ -57,3 +57,32 @@ def test_ending_a_window_early_lets_the_queue_go(lab):
     maintenance.cancel(lab.admin, at_once, now=lab.now)
     lab.settle()
     assert (fresh(waiter).start, fresh(at_once).end) == (lab.at("10:00"), lab.at("10:00"))
+
+
+def test_what_a_cancelled_window_cut_short_can_be_extended_again(lab):
+    reservation = lab.reserve(lab.alice, minutes=7 * 24 * 60)
+    maintenance.schedule(lab.admin, mistake := window(lab, "11:00", "12:00"), [reservation.pk], now=lab.now)
+    lab.settle()
+    maintenance.cancel(lab.admin, mistake, now=lab.now)
+    assert lab.extend(reservation, days=6, hours=22).end == lab.at("09:00", days=7)
+
+
+@pytest.mark.parametrize("minutes", [60, 300], ids=["by extensions", "from the start"])
+def test_a_card_that_a_booking_cannot_use_serves_others_across_its_start(make_lab, minutes):
+    lab = make_lab(gpus=2)
+    maintenance.schedule(lab.admin, window(lab, "20:00", "21:00", lab.gpu(0).gpu), [], now=lab.now)
+    booking = lab.book(lab.bob, "11:00", "23:00")
+    lab.set_busy(lab.alice)
+    job = lab.reserve(lab.alice, minutes)
+    lab.wait_until("12:00")
+    assert (fresh(job).state, fresh(job).start, fresh(booking).start) == ("active", lab.at("09:00"), lab.at("11:00"))
+
+
+def test_a_booking_is_extended_only_as_far_as_one_card_stays_clear(make_lab):
+    lab = make_lab(gpus=2)
+    for index, times in enumerate([("12:00", "13:00"), ("13:00", "14:00")]):
+        maintenance.schedule(lab.admin, window(lab, *times, lab.gpu(index).gpu), [], now=lab.now)
+    booking = lab.book(lab.alice, "10:00", "11:00")
+    with pytest.raises(Conflict, match=r"13:00 UTC at the latest\. Maintenance starts then"):
+        lab.extend(booking, hours=4)
+    assert lab.extend(booking, hours=2).booked_end == lab.at("13:00")

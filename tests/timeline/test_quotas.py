@@ -94,3 +94,18 @@ def test_a_persons_quota_replaces_the_default_and_the_strictest_group_still_hold
             reservations.change(lab.alice, booking.pk, now=lab.now, **change)
     with pytest.raises(Invalid, match="already a default quota"):
         set_quota(lab, gpus_at_once=1)
+
+
+def test_a_booking_may_not_spend_the_hours_that_the_first_waiter_is_about_to_use(lab):
+    set_quota(lab, lab.alice, lab.bob, gpu_hours_a_week=10)
+    lab.reserve(lab.carol)
+    lab.reserve(lab.bob, minutes=360)
+    with pytest.raises(Conflict, match="delay the first in the queue"):
+        lab.book(lab.alice, "10:00", "16:00", days=3)
+
+
+def test_more_than_a_weeks_hours_is_refused_even_on_a_sunday(lab):
+    set_quota(lab, gpu_hours_a_week=10)
+    lab.wait_until("17:00", days=6)
+    with pytest.raises(Conflict, match="could never start"):
+        lab.ask(lab.alice, minutes=15 * 60)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from portal.actions import hardware
 from portal.models import Reservation
 from tests.support.lab import fresh
 from tests.web.test_api import problem
@@ -127,6 +128,14 @@ def test_changing_only_a_bookings_length_keeps_the_seconds_of_its_start(lab, vis
     assert page.post(f"/reservations/{booked.pk}/", shown | {"duration": "2h"}).url == "/"
     assert fresh(booked).booked_end == lab.at("12:00:30")
     assert visit(lab.bob).get(f"/reservations/{booked.pk}/").status_code == 404
+
+
+def test_a_notice_that_a_booking_no_longer_fits_goes_once_it_does(lab, visit):
+    lab.book(lab.alice, "12:00", "13:00")
+    for enabled in (False, True):
+        hardware.change_gpu(lab.admin, lab.gpu().gpu, enabled=enabled, now=lab.now)
+        lab.settle()
+        assert ("no longer fits" in visit(lab.alice).get("/").text) != enabled
 
 
 def test_a_long_queue_is_shown_in_part(lab, visit):

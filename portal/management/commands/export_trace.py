@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from portal.management.base import LabCommand, host_named
-from portal.models import Reservation
+from portal.models import SHORTEST_RESERVATION, Reservation
 from portal.traces.reading import COLUMNS
 
 
@@ -21,7 +21,8 @@ class Command(LabCommand):
         for one in past.iterator():
             if one.start and one.end and (held := one.end - one.start) >= timedelta(milliseconds=1):
                 # A booking asked for nothing before its start.
-                asked_at, requested = one.booked_start or one.created_at, one.duration - one.auto_extended_by
+                asked_at = one.booked_start or one.created_at
+                requested = max(SHORTEST_RESERVATION, one.duration - one.auto_extended_by)
                 seconds = asked_at.timestamp(), held.total_seconds(), requested.total_seconds()
                 submit_s, run_s, requested_s = (f"{number:.3f}".removesuffix(".000") for number in seconds)
                 writer.writerow([one.pk, one.user.username, submit_s, one.gpu_count, run_s, requested_s])
