@@ -39,7 +39,8 @@ class Supply:
             if margin and (clear := self.promised.earliest(start, need.count, duration + margin) or FOREVER) > start:
                 start = clear
             elif self._is_short_of_usable_cards(need, start, duration + margin):
-                start = self.planned.changes_after(start)[0]
+                edges = (edge for card in self._with_maintenance for window in card.maintenance for edge in window)
+                start = min(self.planned.changes_after(start)[:1] + [edge for edge in edges if edge > start])
             else:
                 return start
 
