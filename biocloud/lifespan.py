@@ -1,7 +1,9 @@
 """Starts the background work with the server, and stops it with the server."""
 
 import asyncio
+import signal
 from collections.abc import Awaitable, Callable
+from types import FrameType
 from typing import Any
 
 from django.conf import settings
@@ -11,13 +13,15 @@ from gpuadmin.drivers.clock import Clock
 from gpuadmin.looping import Loop
 from portal.demo.colleagues import Colleagues
 from portal.live.broadcaster import Broadcaster
+from portal.live.watcher import Watcher
 from portal.scheduler.service import Scheduler
 
 Message = dict[str, Any]
 
 
 class Lifespan:
-    def __init__(self, broadcaster: Broadcaster) -> None:
+    def __init__(self, broadcaster: Broadcaster, watcher: Watcher) -> None:
+        self._watcher = watcher
         self._broadcaster = broadcaster
         self._scheduler = Scheduler()
         self._demo = Loop("demo")
@@ -26,7 +30,10 @@ class Lifespan:
         self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
     ) -> None:
         await receive()
-        tasks = [asyncio.create_task(bus.listen(self._on_change)), asyncio.create_task(self._broadcaster.run())]
+        loops = bus.listen(self._on_change), self._broadcaster.run(), self._watcher.run()
+        tasks = [asyncio.create_task(loop) for loop in loops]
+        for ending in (signal.SIGTERM, signal.SIGINT):
+            self._end_waits_at(ending)
         self._scheduler.start()
         if settings.DEMO:
             self._demo.start(Colleagues(Clock()))
@@ -41,4 +48,16 @@ class Lifespan:
 
     def _on_change(self, host_id: int) -> None:
         self._scheduler.wake(host_id)
+        self._watcher.wake()
         self._broadcaster.wake()
+
+    def _end_waits_at(self, ending: signal.Signals) -> None:
+        """uvicorn tells us of a shutdown only once every request has been answered."""
+        loop, uvicorns = asyncio.get_running_loop(), signal.getsignal(ending)
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            loop.call_soon_threadsafe(self._watcher.close)
+            if callable(uvicorns):
+                uvicorns(number, frame)
+
+        signal.signal(ending, handle)

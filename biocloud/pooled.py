@@ -2,10 +2,14 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
 from django.http import HttpRequest, HttpResponseBase
+
+from portal.api.plumbing import Provisional
+from portal.live.watcher import Watcher
 
 THREADS = 8
 
@@ -16,12 +20,18 @@ class PooledHandler(ASGIHandler):
     That is half of what a request costs, and a client that polls would take it from the hand-over that it waits for.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
         self.load_middleware(is_async=False)
         self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="api")
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._respond, request)
+        respond = partial(asyncio.get_running_loop().run_in_executor, self._threads, self._respond, request)
+        response = await respond()
+        if isinstance(response, Provisional):
+            await self._watcher.sit_out(response.wait)
+            return await respond()
+        return response
 
     def _respond(self, request: HttpRequest) -> HttpResponseBase:
         response = self.get_response(request)

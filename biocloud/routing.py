@@ -9,6 +9,7 @@ from biocloud.lifespan import Lifespan
 from biocloud.pooled import PooledHandler
 from portal.live.broadcaster import Broadcaster
 from portal.live.consumer import HomeConsumer
+from portal.live.watcher import Watcher
 
 
 class NoSuchSocket(AsyncWebsocketConsumer):
@@ -17,12 +18,12 @@ class NoSuchSocket(AsyncWebsocketConsumer):
 
 
 def build_application(django_application: Any) -> ProtocolTypeRouter:
-    broadcaster = Broadcaster()
+    broadcaster, watcher = Broadcaster(), Watcher()
     # Django's types expect views here, where Channels takes applications.
     home: Any = HomeConsumer.as_asgi(broadcaster=broadcaster)
     refusal: Any = NoSuchSocket.as_asgi()
     sockets: list[Any] = [path("live/", home), re_path("", refusal)]
-    api = PooledHandler()
+    api = PooledHandler(watcher)
 
     async def http(scope: Any, receive: Any, send: Any) -> None:
         await (api if scope["path"].startswith("/api/v1/") else django_application)(scope, receive, send)
@@ -31,6 +32,6 @@ def build_application(django_application: Any) -> ProtocolTypeRouter:
         {
             "http": http,
             "websocket": CookieMiddleware(URLRouter(sockets)),
-            "lifespan": Lifespan(broadcaster),
+            "lifespan": Lifespan(broadcaster, watcher),
         }
     )

@@ -39,7 +39,7 @@ def demo(url: str) -> str:
         f"Sign in as {alice}, {bob} or {cast.ADMINISTRATOR}, with the password {cast.PASSWORD}.",
     ]
     if vm := Vm.objects.filter(owner__username=bob, owner__is_active=True).first():
-        token = tokens.create_token(None, User.objects.get(username=bob), now=timezone.now())
+        token = tokens.create_token(None, User.objects.get(username=bob), "demo", now=timezone.now())[1]
         lines += [
             f"Take the free GPU as {alice}. Then queue for it as {bob}, and release it as {alice}:",
             "",

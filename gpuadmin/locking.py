@@ -16,19 +16,26 @@ _sqlite_turn = threading.RLock()
 
 
 @contextmanager
-def locked(host_id: int) -> Iterator[Host]:
-    """A transaction that has the host to itself. Read what you will decide on inside it."""
+def writing() -> Iterator[None]:
     takes_turn = connection.vendor == "sqlite" and not connection.in_atomic_block
     with _sqlite_turn if takes_turn else nullcontext(), transaction.atomic():
+        yield
+
+
+@contextmanager
+def locked(host_id: int) -> Iterator[Host]:
+    """A transaction that has the host to itself. Read what you will decide on inside it."""
+    with writing():
         if not (found := _lock_host(host_id)):
             raise Host.DoesNotExist
         yield found[0]
 
 
-def announce_change(host: Host) -> None:
-    """Call under the lock, after a write."""
+def announce_change(host: Host, *, at_once: bool = True) -> None:
+    """Call under the lock, after a write. Without `at_once`, it is noticed within a second."""
     save_changes(host, revision=host.revision + 1)
-    transaction.on_commit(partial(bus.publish, host.pk))
+    if at_once:
+        transaction.on_commit(partial(bus.publish, host.pk))
 
 
 def announce_everywhere() -> None:

@@ -30,6 +30,8 @@ class Outcome:
     # Why it broke off, unless that says nothing of the GPU or the VM.
     error: Exception | None = None
     faults: list[CardFault] = field(default_factory=list)
+    # By guest path.
+    uuids: Mapping[str, str | None] = field(default_factory=dict)
     # The guest paths at which the guest sees no card.
     missing: set[str] = field(default_factory=set)
     retry_in: float = 0
@@ -54,7 +56,7 @@ class Verify:
     def perform(self, driver: Driver, uuid: str) -> Outcome:
         verdict = self.link.verify(self.gpus.values())
         if verdict.done:
-            return Outcome(done=True, faults=verdict.faults)
+            return Outcome(done=True, faults=verdict.faults, uuids=verdict.uuids)
         return Outcome(missing=set(verdict.missing) & set(self.gpus.values()), retry_in=GUEST_POLL_SECONDS)
 
 

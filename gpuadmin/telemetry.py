@@ -42,6 +42,10 @@ def idle_for(attachment: Attachment, now: datetime) -> timedelta:
     return now - max(attachment.watched_since, attachment.busy_at or attachment.watched_since)
 
 
+def shows_a_process(attachment: Attachment, now: datetime) -> bool:
+    return bool(attachment.reported_processes) and _is_fresh(attachment, now)
+
+
 def may_be_at_work(attachment: Attachment, now: datetime, listening_since: datetime) -> bool:
     """Whether it is busy, or its use unknown. A reading is not missed until there has been time for one to come."""
     last_news = max(filter(None, [attachment.sampled_at, attachment.usable_at, listening_since]))

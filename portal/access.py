@@ -7,7 +7,7 @@ from django.http import HttpRequest
 
 from gpuadmin import precompiled
 from gpuadmin.models import Vm
-from portal.models import Reservation, ReservationQuerySet
+from portal.models import Reservation, ReservationQuerySet, Token
 from portal.refusals import Forbidden, NotFound
 
 _vm = precompiled.instances(lambda pk: Vm.objects.select_related("host", "owner").filter(pk=pk))
@@ -28,6 +28,11 @@ def visible_vms(user: User) -> QuerySet[Vm]:
 def visible_reservations(user: User) -> ReservationQuerySet:
     reservations = Reservation.objects.with_details()
     return reservations if user.is_staff else reservations.filter(user=user)
+
+
+def visible_tokens(user: User) -> QuerySet[Token]:
+    tokens = Token.objects.select_related("stored__user")
+    return tokens if user.is_staff else tokens.filter(stored__user=user)
 
 
 def get_vm(user: User, vm_id: int) -> Vm:

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
+
 
 class Refusal(Exception):
     def __init__(self, message: str, *, field: str | None = None, **hints: datetime | None) -> None:
@@ -13,6 +15,12 @@ class Refusal(Exception):
 
 class Invalid(Refusal):
     """The request could never succeed as it stands."""
+
+    @classmethod
+    def of(cls, error: ValidationError) -> "Invalid":
+        field, messages = next(iter(error.message_dict.items()))
+        text = " ".join(messages)
+        return cls(text) if field == NON_FIELD_ERRORS else cls(f"{field}: {text}", field=field)
 
 
 class Conflict(Refusal):

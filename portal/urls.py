@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from portal.views import accounts, health, home, reservation
+from portal.views import accounts, client, health, home, reservation
 
 urlpatterns = [
     path("", home.home, name="home"),
@@ -12,5 +12,7 @@ urlpatterns = [
     path("notices/<int:up_to>/dismiss/", home.dismiss, name="dismiss"),
     path("accounts/login/", accounts.SignInView.as_view(), name="login"),
     path("accounts/logout/", LogoutView.as_view(), name="logout"),
+    path("client/", client.instructions, name="client"),
+    path("client/<str:name>", client.download, name="client-wheel"),
     path("healthz", health.healthz, name="healthz"),
 ]

@@ -3,6 +3,7 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from django.core.cache import cache
 from django.utils import timezone
 from hypothesis import settings as hypothesis_settings
 
@@ -37,6 +38,11 @@ def pytest_sessionfinish(session):
     if session.config.getoption("--fail-on-skip") and reporter.stats.get("skipped"):
         reporter.write_line("\nFAILED: some tests were skipped.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def _forget_rate_limits():
+    cache.clear()
 
 
 @pytest.fixture

@@ -37,6 +37,8 @@ OrUnknown = WrapValidator(_unknown_if_invalid)
 Truncated = BeforeValidator(lambda value: value[:LIST_LIMIT] if isinstance(value, list) else value)
 Size = Annotated[Annotated[int, Field(ge=0, le=2**50)] | None, OrUnknown]
 
+Uuid = Annotated[Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")] | None, OrUnknown]
+
 
 class Payload(BaseModel):
     # Unknown fields are ignored, so that a newer agent can talk to this portal.
@@ -51,7 +53,7 @@ class Process(Payload):
 
 class Reading(Payload):
     path: Text
-    uuid: Annotated[Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,64}$")] | None, OrUnknown] = None
+    uuid: Uuid = None
     utilization: Annotated[Annotated[int, Field(ge=0, le=100)] | None, OrUnknown] = None
     memory_used: Size = None
     memory_total: Size = None
@@ -97,6 +99,8 @@ class VerifyResult(Payload):
     done: bool
     missing: Annotated[list[Text], Truncated] = []
     faults: Annotated[list[CardFault], Truncated]
+    # By path.
+    uuids: dict[str, Uuid] = {}
 
 
 class DrainResult(Payload):

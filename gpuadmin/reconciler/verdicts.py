@@ -69,6 +69,7 @@ def _note_verification(
         blame = Fault.VM if fault.kind in ("window", "software") else blame
         return fail(attachment, blame, f"{opening} {vm.name} cannot use it. {fault.problem}{advice}", now)
     if outcome.done:
+        save_changes(attachment, reported_uuid=outcome.uuids.get(path) or attachment.reported_uuid)
         return enter(attachment, State.ATTACHED, now)
     patience = USABLE_WITHIN + BOOTED_WITHIN if attachment.cold else USABLE_WITHIN
     if path in suspects and now >= attachment.state_since + patience:

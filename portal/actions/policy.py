@@ -14,7 +14,7 @@ from portal.refusals import Invalid
 
 
 @transaction.atomic
-def change_policy(actor: User | None, changes: Mapping[str, timedelta | str | bool], *, now: datetime) -> None:
+def change_policy(actor: User | None, changes: Mapping[str, timedelta | str | int], *, now: datetime) -> None:
     """Reservations that were already accepted keep their length."""
     require_administrator(actor)
     announce_everywhere()
@@ -26,5 +26,5 @@ def change_policy(actor: User | None, changes: Mapping[str, timedelta | str | bo
     try:
         policy.clean_fields()
     except ValidationError as error:
-        raise Invalid(" ".join(error.messages)) from error
+        raise Invalid.of(error) from error
     policy.save(update_fields=changes)

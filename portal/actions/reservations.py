@@ -22,6 +22,7 @@ from portal.timeline.reading import Reading
 ONE_GPU = Need()
 # Estimates move a little all the time.
 LATE_BY = timedelta(minutes=15)
+LONG_QUEUE = 50
 
 
 def reserve(
@@ -33,10 +34,11 @@ def reserve(
     need: Need = ONE_GPU,
     label: str = "",
     auto_extend: bool = True,
+    lease: timedelta | None = None,
     now: datetime,
 ) -> Reservation:
     """Books from `start`. With none, it joins the queue of the VM's host."""
-    with changing(access.get_vm(user, vm_id).host_id) as host:
+    with locked(access.get_vm(user, vm_id).host_id) as host:
         vm, policy, quotas = access.get_vm(user, vm_id), Policy.current(), Quotas(now)
         checks.check_length(duration, quotas.longest_reservation(user.pk, policy))
         checks.check_hardware(user, vm, host, need)
@@ -50,6 +52,8 @@ def reserve(
             min_memory_gb=need.min_memory_gb,
             label=label,
             auto_extend=auto_extend,
+            lease=lease,
+            lease_ends_at=None if lease is None else now + lease,
         )
         detail = f"{need.count} GPU(s) in {vm.name} on {host.name} for {describe_duration(duration)}"
         if start is None:
@@ -60,6 +64,8 @@ def reserve(
         else:
             start = bookings.promise(reservation, need, start, Reading(host, policy, now))
             audit.record(user, "reservation.booked", f"{detail}, from {describe_moment(start)}.", now, reservation)
+        # A pass over a long queue would only hold up the next of a burst of requests.
+        announce_change(host, at_once=(reservation.queue_position or 0) < LONG_QUEUE)
         return access.get_reservation(user, reservation.pk)
 
 
@@ -122,6 +128,15 @@ def release(actor: User, reservation_id: int, *, now: datetime) -> Reservation:
             else:
                 lifecycle.take_away(reservation, reason, now, actor)
             announce_change(host)
+        return reservation
+
+
+def renew_lease(actor: User, reservation_id: int, *, now: datetime) -> Reservation:
+    """Neither audited nor announced: it is frequent, and changes nothing that is shown."""
+    with locked(access.get_reservation(actor, reservation_id).vm.host_id):
+        reservation = access.get_reservation(actor, reservation_id)
+        if reservation.lease is not None and reservation.state in WAITING_STATES + HOLDING_STATES:
+            save_changes(reservation, lease_ends_at=now + reservation.lease)
         return reservation
 
 

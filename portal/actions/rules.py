@@ -56,5 +56,5 @@ def _save(row: Group | Quota | Webhook) -> None:
     try:
         row.full_clean()
     except ValidationError as error:
-        raise Invalid(" ".join(error.messages)) from error
+        raise Invalid.of(error) from error
     row.save()

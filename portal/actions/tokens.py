@@ -1,6 +1,6 @@
 """API tokens. Knox stores only a hash of each, with its first characters to find it by."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from django.contrib.auth.models import User
 from django.db import transaction
@@ -8,21 +8,40 @@ from knox.models import AuthToken
 
 from portal.access import require_administrator
 from portal.actions import audit
-from portal.refusals import Conflict
+from portal.models import FURTHEST_AHEAD, Token
+from portal.refusals import Conflict, Invalid
 
 
 @transaction.atomic
-def create_token(actor: User | None, user: User, *, now: datetime) -> str:
-    require_administrator(actor)
+def create_token(
+    actor: User | None,
+    user: User,
+    name: str = "unnamed",
+    lasts: timedelta | None = None,
+    *,
+    not_after: datetime | None = None,
+    now: datetime,
+) -> tuple[Token, str]:
+    """Returns it with its secret. `not_after` keeps a token that expires from making one that outlives it."""
+    if actor != user:
+        require_administrator(actor)
     if not user.is_active:
         raise Conflict(f"The account of {user.username} is disabled.")
-    stored, token = AuthToken.objects.create(user, expiry=None)
-    audit.record(actor, "token.created", f"{stored.token_key}... of {user.username}.", now)
-    return str(token)
+    if not 0 < len(name) <= 100 or not name.isprintable():
+        raise Invalid("A token's name is up to 100 printable characters.", field="name")
+    if lasts is not None and not timedelta(seconds=1) <= lasts <= FURTHEST_AHEAD:
+        raise Invalid("A token can last from 1 s to ten years, or for ever.", field="expires_in")
+    stored, secret = AuthToken.objects.create(user, expiry=None)
+    stored.expiry = min(filter(None, [now + lasts if lasts else None, not_after]), default=None)
+    stored.save(update_fields=["expiry"])
+    token = Token.objects.create(stored=stored, name=name)
+    audit.record(actor, "token.created", f"{token} of {user.username}.", now)
+    return token, str(secret)
 
 
 @transaction.atomic
-def revoke_token(actor: User | None, token: AuthToken, *, now: datetime) -> None:
-    require_administrator(actor)
-    audit.record(actor, "token.revoked", f"{token.token_key}... of {token.user.username}.", now)
-    token.delete()
+def revoke_token(actor: User | None, token: Token, *, now: datetime) -> None:
+    if actor != token.stored.user:
+        require_administrator(actor)
+    audit.record(actor, "token.revoked", f"{token} of {token.stored.user.username}.", now)
+    token.stored.delete()

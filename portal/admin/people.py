@@ -7,11 +7,11 @@ from django.contrib.auth.models import Group, User
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils import timezone
-from knox.models import AuthToken
 
 from portal.access import signed_in_user
 from portal.actions import accounts, rules, tokens
 from portal.admin.base import ActionAdmin, RefusalAdmin, RemovableAdmin
+from portal.models import Token
 
 
 @admin.register(User)
@@ -55,14 +55,15 @@ class GroupAdmin(RemovableAdmin):
         rules.save_group(signed_in_user(request), obj, form.cleaned_data["members"], now=timezone.now())
 
 
-@admin.register(AuthToken)
+@admin.register(Token)
 class TokenAdmin(ActionAdmin):
-    fields = list_display = ("token_key", "user", "created")
-    list_select_related = ["user"]
+    fields = ["name"]
+    list_display = ["name", "stored__user", "stored__token_key", "stored__created", "stored__expiry"]
+    list_select_related = ["stored__user"]
     actions = ["revoke"]
 
     @admin.action(description="Revoke the selected tokens")
-    def revoke(self, request: HttpRequest, selected: QuerySet[AuthToken]) -> None:
+    def revoke(self, request: HttpRequest, selected: QuerySet[Token]) -> None:
         for token in selected:
             tokens.revoke_token(signed_in_user(request), token, now=timezone.now())
-            messages.success(request, f"The token {token.token_key}... is revoked.")
+            messages.success(request, f"The token {token} is revoked.")

@@ -1,76 +1,53 @@
 """The shapes of request bodies. What the values may be is for the actions to say."""
 
-import math
-from datetime import datetime, timedelta
-from typing import Any
-
 from django.contrib.auth.models import User
 from rest_framework import serializers
 
-from portal.durations import parse_duration
+from portal.api.fields import Duration, Id, Moment, Strict
 from portal.models import LABEL_LENGTH
-from portal.moments import parse_moment
 
 
-class StrictInput(serializers.Serializer[Any]):
-    """Refuses unknown fields, so that a misspelt option is never silently dropped."""
-
-    def to_internal_value(self, data: Any) -> Any:
-        if unknown := [name for name in data if name not in self.fields]:
-            message = f"Unknown field. The fields are: {', '.join(self.fields)}."
-            raise serializers.ValidationError({name: [message] for name in unknown[:10]})
-        return super().to_internal_value(data)
-
-
-class DurationInput(serializers.Field[timedelta, object, float, Any]):
-    def to_internal_value(self, data: object) -> timedelta:
-        return parse_duration(data, bare_seconds=True, field=str(self.field_name))
-
-
-class MomentInput(serializers.Field[datetime, object, str, Any]):
-    def to_internal_value(self, data: object) -> datetime:
-        return parse_moment(data, field=str(self.field_name))
-
-
-class ReservationInput(StrictInput):
+class ReservationInput(Strict):
     vm = serializers.IntegerField()
-    duration = DurationInput()
-    start = MomentInput(default=None, allow_null=True)
+    duration = Duration()
+    start = Moment(default=None, allow_null=True)
     auto_extend = serializers.BooleanField(default=True)
+    lease_seconds = serializers.FloatField(default=None, allow_null=True, min_value=1, max_value=86400)
     gpu_count = serializers.IntegerField(default=1)
     gpu_model = serializers.CharField(default="", allow_blank=True, allow_null=True, max_length=100)
     min_memory_gb = serializers.FloatField(default=None, allow_null=True, min_value=0)
     label = serializers.CharField(default="", allow_blank=True, allow_null=True, max_length=LABEL_LENGTH)  # type: ignore[assignment]
 
-    def validate_min_memory_gb(self, value: float | None) -> float | None:
-        if value is not None and not math.isfinite(value):
-            raise serializers.ValidationError("A finite number is required.")
-        return value
 
-
-class ReservationChanges(StrictInput):
-    start = MomentInput(required=False)
-    duration = DurationInput(required=False)
+class ReservationChanges(Strict):
+    start = Moment(required=False)
+    duration = Duration(required=False)
     auto_extend = serializers.BooleanField(required=False)
     idle_exempt = serializers.BooleanField(required=False)
     label = serializers.CharField(required=False, allow_blank=True, max_length=LABEL_LENGTH)  # type: ignore[assignment]
 
 
-class Extension(StrictInput):
-    by = DurationInput()
+class Extension(Strict):
+    by = Duration()
 
 
-class Justification(StrictInput):
+class Justification(Strict):
     reason = serializers.CharField()
 
 
-class GpuChanges(StrictInput):
+class Dismissal(Strict):
+    up_to = Id(help_text="The id of the newest notice that you have seen.")
+
+
+class GpuChanges(Strict):
     enabled = serializers.BooleanField(required=False)
     cold_plug = serializers.BooleanField(required=False)
     quarantine = serializers.CharField(required=False, allow_blank=True, max_length=500)
+    known_memory_bytes = serializers.IntegerField(required=False, allow_null=True, min_value=0, max_value=2**50)
+    bar_bytes = serializers.IntegerField(required=False, allow_null=True, min_value=0, max_value=2**50)
 
 
-class VmChanges(StrictInput):
+class VmChanges(Strict):
     owner = serializers.CharField(required=False, allow_null=True)
     agentless = serializers.BooleanField(required=False)
     cold_plug = serializers.BooleanField(required=False)
@@ -80,3 +57,13 @@ class VmChanges(StrictInput):
             return None if username is None else User.objects.get(username=username)
         except User.DoesNotExist:
             raise serializers.ValidationError(f"There is no user named {username!r}.") from None
+
+
+class TokenInput(Strict):
+    name = serializers.CharField(max_length=100)
+    expires_in = Duration(default=None, allow_null=True)
+
+
+class Credentials(TokenInput):
+    username = serializers.CharField(max_length=150)
+    password = serializers.CharField(max_length=1000, trim_whitespace=False)

@@ -6,8 +6,10 @@ from typing import Any
 from django.utils import timezone
 from rest_framework import serializers
 
-from gpuadmin.models import Attachment, Host, Vm
-from portal.models import Notice, Reservation, State
+from gpuadmin.availability import GpuState
+from gpuadmin.models import Attachment, Host, Sample, Vm
+from portal.api.fields import Seconds
+from portal.models import Alert, AuditEvent, Notice, Reservation, Token
 from portal.overview import GpuStatus
 
 
@@ -16,6 +18,9 @@ def iso(moment: datetime | None) -> str | None:
 
 
 class HostOutput(serializers.ModelSerializer[Host]):
+    uri = serializers.CharField(allow_null=True, help_text="Null but for administrators, as is `problem`.")
+    problem = serializers.CharField(allow_null=True, allow_blank=True)
+
     class Meta:
         model = Host
         fields = ["id", "name", "state", "simulated", "uri", "problem"]
@@ -34,8 +39,8 @@ class GpuOutput(serializers.Serializer[GpuStatus]):
     memory_bytes = serializers.IntegerField(source="gpu.memory_bytes", allow_null=True)
     enabled = serializers.BooleanField(source="gpu.enabled")
     cold_plug = serializers.BooleanField(source="gpu.cold_plug")
-    state = serializers.CharField()
-    warning = serializers.CharField()
+    state = serializers.ChoiceField([state.value for state in GpuState])
+    warning = serializers.CharField(allow_blank=True)
     holder = serializers.CharField(source="reservation.user.username", allow_null=True)
     utilization = serializers.IntegerField(source="latest.utilization", allow_null=True)
     memory_used_bytes = serializers.IntegerField(source="latest.memory_used_bytes", allow_null=True)
@@ -76,57 +81,52 @@ class ReservedGpuOutput(serializers.ModelSerializer[Attachment]):
         return attachment.reported_uuid or None
 
 
-class ReservationOutput(serializers.ModelSerializer[Reservation]):
+class TimelineEntryOutput(serializers.ModelSerializer[Reservation]):
     user = serializers.CharField(source="user.username")
-    duration = serializers.SerializerMethodField()
-    start = serializers.SerializerMethodField()
-    end = serializers.SerializerMethodField()
-    drain_at = serializers.SerializerMethodField()
-    gpus = ReservedGpuOutput(source="cards", many=True)
-    failures = serializers.SerializerMethodField()
-    charged_seconds = serializers.SerializerMethodField()
+    host = serializers.IntegerField(source="vm.host_id")
+    duration = Seconds()
+    start = serializers.DateTimeField(source="shown_start", allow_null=True)
+    end = serializers.DateTimeField(source="shown_end", allow_null=True)
 
     class Meta:
         model = Reservation
         fields = [
             "id",
             "user",
-            "vm",
-            "label",
+            "host",
             "duration",
             "gpu_count",
-            "gpu_model",
-            "min_memory_gb",
-            "booked_start",
-            "auto_extend",
-            "idle_exempt",
-            "created_at",
             "state",
-            "reason",
             "queue_position",
             "estimated_start",
             "start",
             "end",
-            "drain_at",
-            "gpus",
-            "failures",
-            "charged_seconds",
         ]
 
-    def get_duration(self, reservation: Reservation) -> float:
-        return reservation.duration.total_seconds()
 
-    def get_start(self, reservation: Reservation) -> str | None:
-        is_promised = reservation.state in (State.BOOKED, State.ATTACHING)
-        return iso(reservation.booked_start if is_promised else reservation.start)
+class ReservationOutput(TimelineEntryOutput):
+    lease_seconds = Seconds(source="lease", allow_null=True)
+    drain_at = serializers.DateTimeField(allow_null=True)
+    version = serializers.CharField(help_text="Changes with its state, reason, position, estimate and end.")
+    gpus = ReservedGpuOutput(source="cards", many=True)
+    failures = serializers.SerializerMethodField()
+    charged_seconds = serializers.SerializerMethodField()
 
-    def get_end(self, reservation: Reservation) -> str | None:
-        if reservation.state == State.ATTACHING and reservation.booked_start is None:
-            return None
-        return iso(reservation.booked_end if reservation.state == State.BOOKED else reservation.end)
-
-    def get_drain_at(self, reservation: Reservation) -> str | None:
-        return iso(reservation.drain_at if reservation.state == State.ACTIVE else None)
+    class Meta(TimelineEntryOutput.Meta):
+        fields = [
+            *TimelineEntryOutput.Meta.fields,
+            *(
+                "vm",
+                "label",
+                "gpu_model",
+                "min_memory_gb",
+                "booked_start",
+                "auto_extend",
+                "idle_exempt",
+                "lease_seconds",
+            ),
+            *("created_at", "reason", "drain_at", "version", "gpus", "failures", "charged_seconds"),
+        ]
 
     def get_failures(self, reservation: Reservation) -> list[str]:
         return [attachment.failure for attachment in reservation.failed_cards]
@@ -135,7 +135,63 @@ class ReservationOutput(serializers.ModelSerializer[Reservation]):
         return reservation.charged_seconds(timezone.now())
 
 
+class SampleOutput(serializers.ModelSerializer[Sample]):
+    gpu = serializers.IntegerField(source="attachment.gpu_id")
+
+    class Meta:
+        model = Sample
+        fields = ["gpu", "taken_at", "utilization", "memory_used_bytes", "temperature_celsius", "power_watts"]
+
+
+class SlotOutput(serializers.Serializer[Any]):
+    start = serializers.DateTimeField()
+    end = serializers.DateTimeField()
+    gpu_model = serializers.CharField()
+
+
+class SlotsOutput(serializers.Serializer[Any]):
+    results = SlotOutput(many=True)
+
+
+class LossOutput(serializers.Serializer[Any]):
+    reservation = serializers.IntegerField()
+    user = serializers.CharField()
+    loss = serializers.CharField()
+
+
+class ImpactOutput(serializers.Serializer[Any]):
+    losses = LossOutput(many=True)
+    delays = serializers.DictField(child=serializers.IntegerField(), help_text="Username -> requests that start later.")
+
+
 class NoticeOutput(serializers.ModelSerializer[Notice]):
     class Meta:
         model = Notice
         fields = ["id", "reservation", "kind", "message", "created_at", "dismissed_at"]
+
+
+class AlertOutput(serializers.ModelSerializer[Alert]):
+    class Meta:
+        model = Alert
+        fields = ["id", "host", "message", "raised_at", "cleared_at"]
+
+
+class AuditEventOutput(serializers.ModelSerializer[AuditEvent]):
+    actor = serializers.CharField(source="actor.username", allow_null=True)
+
+    class Meta:
+        model = AuditEvent
+        fields = ["id", "at", "actor", "action", "reservation", "detail"]
+
+
+class TokenOutput(serializers.Serializer[Token]):
+    id = serializers.IntegerField()
+    name = serializers.CharField()
+    user = serializers.CharField(source="stored.user.username")
+    begins_with = serializers.CharField(source="stored.token_key")
+    created_at = serializers.DateTimeField(source="stored.created")
+    expires_at = serializers.DateTimeField(source="stored.expiry", allow_null=True)
+
+
+class NewTokenOutput(TokenOutput):
+    token = serializers.CharField()

@@ -9,9 +9,13 @@ from knox.crypto import hash_token
 from knox.models import AuthToken
 from rest_framework import exceptions
 from rest_framework.pagination import CursorPagination
+from rest_framework.permissions import IsAdminUser
 from rest_framework.request import Request
+from rest_framework.response import Response
 
 from gpuadmin import precompiled
+from portal.live.watcher import Wait
+from portal.refusals import Invalid
 
 BODY_LIMIT = 64 * 1024
 ID = "[0-9]{1,18}"
@@ -33,6 +37,18 @@ class BearerAuthentication(TokenAuthentication):  # type: ignore[misc]
         for stored in _lasting_token(hash_token(token.decode())):
             return self.validate_user(stored)
         return super().authenticate_credentials(token)
+
+
+class IsAdministrator(IsAdminUser):
+    message = "Only an administrator can do that."
+
+
+class Provisional(Response):
+    """The answer so far. The server sits out the wait, on no thread, and then asks the view again."""
+
+    def __init__(self, data: object, wait: Wait) -> None:
+        super().__init__(data)
+        self.wait = wait
 
 
 def read_json_object(request: Request) -> dict[str, Any]:
@@ -59,6 +75,19 @@ class OldestFirst(CursorPagination):
 
     ordering = "pk"
     page_size = 100
+    page_size_query_param = "page_size"
+    max_page_size = 1000
+
+    def get_page_size(self, request: Request) -> int | None:
+        # DRF would take the default for a size that it cannot read.
+        sizes = request.query_params.getlist("page_size")
+        if sizes and not (len(sizes) == 1 and re.fullmatch("[1-9][0-9]{0,2}|1000", sizes[0])):
+            raise Invalid(f"page_size must be from 1 to {self.max_page_size}.", field="page_size")
+        return super().get_page_size(request)
+
+    def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+        cursor, size = super().get_schema_operation_parameters(view)
+        return [cursor, size | {"schema": {"type": "integer", "minimum": 1, "maximum": self.max_page_size}}]
 
     def decode_cursor(self, request: Request) -> Any:
         cursor = super().decode_cursor(request)

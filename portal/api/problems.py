@@ -1,5 +1,6 @@
 """Every error of the API, as RFC 9457 problem details."""
 
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -13,6 +14,7 @@ from portal.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal
 STATUS_OF = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
 ADVICE = {
     exceptions.NotAuthenticated: "Send the header 'Authorization: Bearer TOKEN'.",
+    exceptions.AuthenticationFailed: "It may have expired, or been revoked.",
     exceptions.UnsupportedMediaType: "Send JSON, with the header 'Content-Type: application/json'.",
 }
 
@@ -38,12 +40,24 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> HttpResponse 
             STATUS_OF[type(error)], str(error), {error.field: [str(error)]} if error.field else None, **hints
         )
     if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
-        errors = {str(field): [str(message) for message in messages] for field, messages in error.detail.items()}
+        errors = {str(field): list(_flattened(messages)) for field, messages in error.detail.items()}
         detail = " ".join(f"{field}: {' '.join(messages)}" for field, messages in errors.items())
         return problem(error.status_code, detail, errors)
     if isinstance(error, exceptions.APIException):
-        return problem(error.status_code, f"{error.detail} {ADVICE.get(type(error), '')}".strip())
+        response = problem(error.status_code, f"{error.detail} {ADVICE.get(type(error), '')}".strip())
+        if isinstance(error, exceptions.Throttled):
+            response["Retry-After"] = getattr(error, "wait", None) or 1
+        return response
     return None
+
+
+def _flattened(messages: object) -> Iterator[str]:
+    """Those about a list are grouped by the item."""
+    if isinstance(messages, dict | list):
+        for item in messages.values() if isinstance(messages, dict) else messages:
+            yield from _flattened(item)
+    else:
+        yield str(messages)
 
 
 @csrf_exempt

@@ -13,6 +13,7 @@ class Migration(migrations.Migration):
         ("auth", "0012_alter_user_first_name_max_length"),
         ("gpuadmin", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+        migrations.swappable_dependency(settings.KNOX_TOKEN_MODEL),
     ]
 
     operations = [
@@ -196,6 +197,18 @@ class Migration(migrations.Migration):
                         ],
                     ),
                 ),
+                (
+                    "api_requests_a_second",
+                    models.PositiveIntegerField(
+                        default=300,
+                        help_text="For each person.",
+                        validators=[
+                            django.core.validators.MinValueValidator(10),
+                            django.core.validators.MaxValueValidator(100000),
+                        ],
+                        verbose_name="API requests a second",
+                    ),
+                ),
             ],
             options={
                 "verbose_name_plural": "policy",
@@ -211,6 +224,8 @@ class Migration(migrations.Migration):
                 ("booked_start", models.DateTimeField(blank=True, null=True)),
                 ("pool", models.TextField(blank=True)),
                 ("auto_extend", models.BooleanField(default=True)),
+                ("lease", models.DurationField(blank=True, null=True)),
+                ("lease_ends_at", models.DateTimeField(blank=True, null=True)),
                 ("gpu_count", models.PositiveSmallIntegerField(default=1, verbose_name="GPU count")),
                 ("gpu_model", models.TextField(blank=True, verbose_name="GPU model")),
                 ("min_memory_gb", models.FloatField(blank=True, null=True, verbose_name="least memory (GB)")),
@@ -292,6 +307,30 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Receipt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=255)),
+                ("fingerprint", models.CharField(max_length=64)),
+                ("created_at", models.DateTimeField(db_index=True)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+                (
+                    "reservation",
+                    models.ForeignKey(
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="+",
+                        to="portal.reservation",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="AuditEvent",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -324,6 +363,22 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Token",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=100)),
+                (
+                    "stored",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.KNOX_TOKEN_MODEL
+                    ),
+                ),
+            ],
+            options={
+                "ordering": ["pk"],
+            },
+        ),
+        migrations.CreateModel(
             name="Notice",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -332,7 +387,7 @@ class Migration(migrations.Migration):
                     models.CharField(
                         choices=[
                             ("started", "has started"),
-                            ("needed", "cannot go on extending itself"),
+                            ("needed", "will have to end"),
                             ("ending_soon", "ends soon"),
                             ("idle", "is idle"),
                             ("delayed", "is delayed"),
@@ -530,6 +585,10 @@ class Migration(migrations.Migration):
             constraint=models.CheckConstraint(
                 condition=models.Q(("duration__gt", datetime.timedelta(0))), name="reservation_wants_time"
             ),
+        ),
+        migrations.AddConstraint(
+            model_name="receipt",
+            constraint=models.UniqueConstraint(fields=("user", "key"), name="one_receipt_per_key"),
         ),
         migrations.AddIndex(
             model_name="notice",

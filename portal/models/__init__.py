@@ -1,5 +1,6 @@
 """These rows change only through portal.actions and the scheduler's pass."""
 
+from portal.models.credentials import Receipt, Token
 from portal.models.notices import Notice, Webhook
 from portal.models.records import Alert, AuditEvent, SchedulerHeartbeat
 from portal.models.reservations import (
@@ -31,10 +32,12 @@ __all__ = [
     "Notice",
     "Policy",
     "Quota",
+    "Receipt",
     "RecentUse",
     "Reservation",
     "ReservationQuerySet",
     "SchedulerHeartbeat",
     "State",
+    "Token",
     "Webhook",
 ]

@@ -1,5 +1,6 @@
 """People's claims on GPU time."""
 
+import hashlib
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -61,6 +62,8 @@ class ReservationQuerySet(models.QuerySet["Reservation"]):
 
 
 class Reservation(models.Model):
+    VERSIONED = ("state", "reason", "queue_position", "estimated_start", "end", "early_drain_at", "duration")
+
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="reservations")
     vm = models.ForeignKey(Vm, models.PROTECT, related_name="reservations", verbose_name="VM")
     created_at = models.DateTimeField()
@@ -71,6 +74,9 @@ class Reservation(models.Model):
     booked_start = models.DateTimeField(null=True, blank=True)
     pool = models.TextField(blank=True)
     auto_extend = models.BooleanField(default=True)
+    # It lapses if its client is silent for this long.
+    lease = models.DurationField(null=True, blank=True)
+    lease_ends_at = models.DateTimeField(null=True, blank=True)
     gpu_count = models.PositiveSmallIntegerField("GPU count", default=1)
     gpu_model = models.TextField("GPU model", blank=True)
     min_memory_gb = models.FloatField("least memory (GB)", null=True, blank=True)
@@ -139,7 +145,27 @@ class Reservation(models.Model):
 
     @property
     def drain_at(self) -> datetime | None:
-        return self.early_drain_at or self.end
+        return (self.early_drain_at or self.end) if self.state == State.ACTIVE else None
+
+    @property
+    def shown_start(self) -> datetime | None:
+        """Until a booking is active, what was promised."""
+        return self.booked_start if self.state in (State.BOOKED, State.ATTACHING) else self.start
+
+    @property
+    def shown_end(self) -> datetime | None:
+        if self.state == State.ATTACHING and self.booked_start is None:
+            return None
+        return self.booked_end if self.state == State.BOOKED else self.end
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in OPEN_STATES
+
+    @property
+    def version(self) -> str:
+        shown = " ".join(str(getattr(self, field)) for field in self.VERSIONED)
+        return hashlib.blake2s(shown.encode(), digest_size=6).hexdigest()
 
     def charged_seconds(self, now: datetime) -> int:
         """Whole seconds from the moment that its GPUs were usable until their drain began, or was due to."""

@@ -82,6 +82,12 @@ class Policy(models.Model):
         validators=between(timedelta(seconds=1), timedelta(days=1)),
         help_text="How long after its start a booking waits for a VM that cannot take a GPU.",
     )
+    api_requests_a_second = models.PositiveIntegerField(
+        "API requests a second",
+        default=300,
+        validators=[MinValueValidator(10), MaxValueValidator(100_000)],
+        help_text="For each person.",
+    )
 
     class Meta:
         verbose_name_plural = "policy"

@@ -8,7 +8,7 @@ from gpuadmin.locking import announce_change, locked
 from gpuadmin.models import Attachment
 from portal.models import Policy
 from portal.planning.planner import plan
-from portal.scheduler import progress, tenure, waiting
+from portal.scheduler import leases, progress, tenure, waiting
 from portal.scheduler.alerts import update_alerts
 from portal.scheduler.starts import start_what_can
 from portal.timeline.reading import Reading, is_on_offer
@@ -28,6 +28,8 @@ def run_pass(host_id: int, now: datetime, awake_since: datetime) -> Passed:
     with locked(host_id) as host:
         reading = Reading(host, Policy.current(), now)
         changed = progress.advance_all(reading)
+        if leases.end_lapsed(reading, awake_since):
+            changed, reading = True, reading.again()
         if waiting.dismiss_hopeless(reading):
             changed, reading = True, reading.again()
         planned = plan(reading.scene)
@@ -48,4 +50,5 @@ def run_pass(host_id: int, now: datetime, awake_since: datetime) -> Passed:
         # A card that passed on within its VM has left its last reservation, which can now be closed.
         return run_pass(host_id, now, awake_since)
     deadlines = [*progress.deadlines(reading), *tenure.deadlines(reading), *waiting.deadlines(reading, planned)]
+    deadlines += leases.deadlines(reading, awake_since)
     return Passed(now, host.revision, min((deadline for deadline in deadlines if deadline > now), default=None))

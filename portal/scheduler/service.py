@@ -14,6 +14,7 @@ from gpuadmin.looping import Loop, Task, in_thread
 from gpuadmin.models import Host
 from gpuadmin.stock import all_hosts
 from gpuadmin.worker import HostWorker
+from portal.actions import receipts
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
 from portal.scheduler.mailer import AlertMailer, NoticeMailer
@@ -108,3 +109,4 @@ class Scheduler:
             self._beat_due = self._clock.monotonic() + HEARTBEAT.total_seconds()
             SchedulerHeartbeat.objects.update_or_create(pk=1, defaults={"at": self._clock.now()})
             telemetry.prune(self._clock.now())
+            receipts.prune(self._clock.now())

@@ -113,7 +113,9 @@ class Guest:
         (self.root / "sys/bus/pci/devices" / bus_id).touch()
         card = self.root / "proc/driver/nvidia/gpus" / bus_id
         card.mkdir(parents=True)
-        (card / "information").write_text(f"Model: \t\t Stand-in\nDevice Minor: \t {7 - number}\n")
+        (card / "information").write_text(
+            f"GPU UUID: \t GPU-{number}a{'-????' * number}\nDevice Minor: \t {7 - number}\n"
+        )
         (self.root / "dev" / self.node(number)).write_text("x")
         return f"00:02.{number}/00.0"
 

@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.agent.guest import Guest
+from tests.support.waiting import wait_for
 
 
 def test_a_card_is_ready_after_the_driver_the_services_cuda_and_the_hooks(guest):
@@ -66,3 +67,9 @@ def test_cuda_is_asked_only_about_nvidia_cards_and_only_where_it_is_installed(gu
     root = tmp_path_factory.mktemp("no-cuda")
     with closing(Guest(root, root)) as bare:
         assert bare.verify(bare.plug(0)) == []
+
+
+def test_the_verdict_has_the_uuids_that_the_driver_knows(guest):
+    paths = [guest.plug(0), guest.plug(1)]
+    verdict = wait_for(lambda: (answer := guest.link.verify(paths)).done and answer, "the check")
+    assert verdict.uuids == {paths[0]: "GPU-0a"}

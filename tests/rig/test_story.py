@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from gpumanager import Client
 from tests.browser import story
 from tests.support.browser import Visitor
 from tests.support.portal import portal_on
@@ -115,3 +116,15 @@ def test_a_holder_that_is_still_computing_is_warned_and_drained_ahead_of_a_booki
     assert (started["end"], rig.vm1.gpus(), len(rig.vm2.gpus())) == (bobs["end"], [], 1)
     assert (rig.vm1.is_alive(job), rig.vm1.run("cat /tmp/checkpoint")) == (False, "saved")
     assert "ending_soon" in [notice["kind"] for notice in portal.alice.list("notices/")]
+
+
+def test_a_release_by_the_client_drains_a_process_that_holds_the_card(rig, portal):
+    alices_vm = portal.alice.list("vms/")[0]
+    asked = "PYTHONPATH=/share python3 -c 'from gpumanager import identity; print(identity.this_vm())'"
+    assert rig.vm1.run(asked) == alices_vm["uuid"]
+    with Client(portal.server.url, portal.alice.token).gpu(vm=alices_vm["name"]) as reservation:
+        assert len(reservation.gpu_uuids) == 1
+        job = rig.vm1.spawn(f"rm -f /tmp/checkpoint; exec /share/gpu-job {rig.vm1.gpus()[0]}")
+        wait_for(lambda: reservation.refresh().data["gpus"][0]["processes"], "the job to show")
+    portal.alice.await_state(reservation.data, "finished")
+    assert (rig.vm1.is_alive(job), rig.vm1.run("cat /tmp/checkpoint"), rig.vm1.gpus()) == (False, "saved", [])

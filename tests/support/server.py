@@ -111,6 +111,7 @@ class Server:
 
 class Api:
     def __init__(self, url, token, keep_alive=False):
+        self.token = token
         self.http = httpx.Client(
             base_url=f"{url}/api/v1/",
             headers={"Authorization": f"Bearer {token}"},

@@ -8,7 +8,7 @@ from portal.actions import tokens
 @pytest.fixture
 def api(clock):
     def signed_in(user):
-        client = Client(headers={"Authorization": f"Bearer {tokens.create_token(None, user, now=clock.now())}"})
+        client = Client(headers={"Authorization": f"Bearer {tokens.create_token(None, user, now=clock.now())[1]}"})
 
         def call(method, route, body=None):
             send = getattr(client, method.lower())
@@ -27,7 +27,7 @@ def api(clock):
 @pytest.fixture
 def everything():
     """Every row of the lab, to show that a refusal changed nothing."""
-    models = [model for app in ("portal", "gpuadmin") for model in apps.get_app_config(app).get_models()]
+    models = [model for app in ("portal", "gpuadmin", "knox") for model in apps.get_app_config(app).get_models()]
     return lambda: {model.__name__: list(model.objects.values()) for model in models}
 
 

@@ -4,11 +4,10 @@ from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.test import Client
 from django.urls import reverse
-from knox.models import AuthToken
 
 from gpuadmin.models import Gpu
 from portal.actions import rules
-from portal.models import AuditEvent, MaintenanceWindow, Policy, Quota, Webhook
+from portal.models import AuditEvent, MaintenanceWindow, Policy, Quota, Token, Webhook
 from tests.support.lab import fresh
 
 
@@ -108,9 +107,7 @@ def test_maintenance_takes_a_second_step_that_names_whom_it_affects(lab, visit):
 
 def test_a_revoked_token_stops_working(lab, visit, api):
     alice = api(lab.alice)
-    visit(lab.admin).post(
-        "/admin/knox/authtoken/", {"action": "revoke", "_selected_action": AuthToken.objects.get().pk}
-    )
+    visit(lab.admin).post("/admin/portal/token/", {"action": "revoke", "_selected_action": Token.objects.get().pk})
     assert alice("GET", "gpus/").status_code == 401
 
 

@@ -64,7 +64,8 @@ class SimulatedAgent:
             if missing := sorted(set(request["gpus"]) - cards.keys()):
                 return {"result": {"done": False, "missing": missing, "faults": []}}
             faults = [{"path": path, **fault} for path in request["gpus"] if (fault := self._fault(cards[path], vm))]
-            return {"result": {"done": True, "faults": faults}}
+            uuids = {path: self._host.gpu_uuid(cards[path]) for path in request["gpus"]}
+            return {"result": {"done": True, "faults": faults, "uuids": uuids}}
         if request["verb"] == "drain":
             if vm.stubborn_holder:
                 return {"result": {"holders": [{"pid": JOB_PID, "name": vm.stubborn_holder}]}}

@@ -89,10 +89,18 @@ class Machine:
 
     def nvidia_node(self, bus_id: str) -> str | None:
         """The name under /dev of one card."""
+        minor = self._nvidia_says(bus_id, r"Device Minor:\s*(\d+)")
+        return minor and f"nvidia{minor}"
+
+    def nvidia_uuid(self, bus_id: str) -> str | None:
+        """The driver shows question marks until it has first opened the card."""
+        return self._nvidia_says(bus_id, r"GPU UUID:\s*(GPU-[0-9a-f-]+)\s*$")
+
+    def _nvidia_says(self, bus_id: str, pattern: str) -> str | None:
         with suppress(OSError):
             information = (self.root / "proc/driver/nvidia/gpus" / bus_id / "information").read_text(errors="replace")
-            if minor := re.search(r"^Device Minor:\s*(\d+)", information, re.MULTILINE):
-                return f"nvidia{minor[1]}"
+            if found := re.search(f"^{pattern}", information, re.MULTILINE):
+                return found[1]
         return None
 
 

@@ -8,7 +8,7 @@ import select
 import time
 from typing import Callable
 
-from gpumanager import __version__
+from gpumanager import __version__, identity
 from gpumanager.agent.machine import Machine
 from gpumanager.agent.port import VERSION, HostGone, Message, Port
 from gpumanager.agent.steward import Steward
@@ -27,6 +27,8 @@ class BadRequest(Exception):
 
 class Agent:
     def __init__(self, port: Port, machine: Machine) -> None:
+        identity.publish(machine.root)
+        self._machine = machine
         self._port = port
         self._steward = Steward(machine)
         self._verbs: dict[str, Callable[[Message], Message]] = {
@@ -102,7 +104,9 @@ class Agent:
         paths = _paths(request)
         faults = self._steward.verify(paths)
         listed = [{"path": path, **fault} for path, fault in (faults or {}).items()]
-        return {"done": faults is not None, "missing": self._steward.missing(paths), "faults": listed}
+        checked = self._machine.cards(paths) if faults is not None else ()
+        uuids = {card.path: uuid for card in checked if (uuid := self._machine.nvidia_uuid(card.bus_id))}
+        return {"done": faults is not None, "missing": self._steward.missing(paths), "faults": listed, "uuids": uuids}
 
     def _on_drain(self, request: Message) -> Message:
         unplug = request.get("unplug") is not False

@@ -6,6 +6,7 @@ from django.core.management.base import CommandError
 from django.utils import timezone
 
 from portal.actions import tokens
+from portal.durations import parse_duration
 from portal.management.base import LabCommand
 
 
@@ -14,9 +15,12 @@ class Command(LabCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("username", metavar="USERNAME")
+        parser.add_argument("--name", default="unnamed", help="what it is for")
+        parser.add_argument("--expires-in", metavar="DURATION", help="such as 30d; by default, never")
 
-    def handle(self, *, username: str, **options: Any) -> None:
+    def handle(self, *, username: str, name: str, expires_in: str | None, **options: Any) -> None:
         user = User.objects.filter(username=username).first() if username.isprintable() else None
         if user is None:
             raise CommandError(f"There is no user named {username!r}.")
-        self.stdout.write(tokens.create_token(None, user, now=timezone.now()))
+        lasts = None if expires_in is None else parse_duration(expires_in, bare_seconds=False)
+        self.stdout.write(tokens.create_token(None, user, name, lasts, now=timezone.now())[1])

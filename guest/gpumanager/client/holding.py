@@ -1,0 +1,125 @@
+"""A GPU for the length of a `with` block."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gpumanager.client.errors import BioCloudError
+from gpumanager.client.keeper import Keeper
+from gpumanager.client.progress import Progress
+from gpumanager.client.reservation import Reservation
+from gpumanager.client.times import show_moment
+from gpumanager.client.transport import Transport
+
+NVIDIA_NODES = "/dev/nvidia"
+UUID_SECONDS = 5
+
+# Their input must stay open for as long as this process lives.
+_releasers: list[subprocess.Popen[bytes]] = []
+
+
+@contextmanager
+def held(
+    transport: Transport,
+    ask: Callable[[], Reservation],
+    progress: Progress,
+    *,
+    timeout: float | None,
+    expects_uuids: bool,
+    spare_this_process: bool,
+) -> Iterator[Reservation]:
+    reservation = ask()
+    keeper = Keeper(transport, reservation.id, progress.warn)
+    must_keep = False
+    try:
+        keeper.start()
+        reservation.wait(timeout, progress.update)
+        if expects_uuids:
+            _await_uuids(reservation, progress)
+        keeper.last_told = reservation.reason
+        progress.conclude(f"{reservation.describe()} Programs that use it can be stopped from then.")
+        try:
+            yield reservation
+        finally:
+            must_keep = spare_this_process and this_process_holds_a_gpu()
+    finally:
+        progress.clear()
+        if must_keep:
+            _keep_until_exit(transport, reservation, progress)
+        else:
+            keeper.stop()
+            _release(reservation, progress)
+
+
+@contextmanager
+def visible_to_children(reservation: Reservation) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in reservation.environment}
+    os.environ.update(reservation.environment)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def this_process_holds_a_gpu() -> bool:
+    """In the same two places in which the agent looks for whom to stop."""
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            if str(descriptor.readlink()).startswith(NVIDIA_NODES):
+                return True
+    with suppress(OSError):
+        return f" {NVIDIA_NODES}" in Path("/proc/self/maps").read_text(errors="replace")
+    return False
+
+
+def _await_uuids(reservation: Reservation, progress: Progress) -> None:
+    """Where the driver did not tell them to the agent's check, they come with the first reading."""
+    deadline = time.monotonic() + UUID_SECONDS
+    while not reservation.gpu_uuids and time.monotonic() < deadline:
+        time.sleep(0.25)
+        reservation.refresh()
+    if not reservation.gpu_uuids:
+        progress.warn("The GPUs' UUIDs are unknown, so programs will see every GPU in this VM.")
+
+
+def _release(reservation: Reservation, progress: Progress) -> None:
+    """Never raises: the block's own outcome matters more."""
+    try:
+        reservation.release()
+    except BioCloudError as error:
+        progress.warn(f"Reservation {reservation.id} is not released yet, and will lapse by itself. {error}")
+
+
+def _keep_until_exit(transport: Transport, reservation: Reservation, progress: Progress) -> None:
+    script = (
+        f"import sys; sys.stdin.read(); import gpumanager; gpumanager.Client().reservation({reservation.id}).release()"
+    )
+    environment = {
+        **os.environ,
+        "BIOCLOUD_URL": transport.url,
+        "BIOCLOUD_TOKEN": transport.token or "",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    quiet = subprocess.DEVNULL
+    command = [sys.executable, "-c", script]
+    _releasers.append(
+        subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+        )
+    )
+    progress.warn(
+        "This process itself has opened the GPU, and CUDA never lets go of one, so a release would end this process. "
+        f"Reservation {reservation.id} is kept, and charged, until the process exits or its kernel is restarted. "
+        f"Save your work: from {show_moment(reservation.end)}, or sooner if the GPU stands idle while others wait, "
+        "the process can be ended. Next time, use %%gpu or @on_gpu, which run the work in a child process."
+    )

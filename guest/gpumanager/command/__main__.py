@@ -1,0 +1,3 @@
+from gpumanager.command.main import main
+
+main()

@@ -1,0 +1,149 @@
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from argparse import REMAINDER, ArgumentParser, Namespace
+from pathlib import PurePath
+
+from gpumanager import __version__
+from gpumanager.client import login
+from gpumanager.client.client import Client
+from gpumanager.client.errors import BadRequest, BioCloudError, NotFound
+from gpumanager.client.objects import printable
+from gpumanager.client.reservation import WAITING, Reservation
+from gpumanager.client.transport import Transport
+from gpumanager.command import run
+from gpumanager.command.options import add_needs, needs_in
+
+# Someone is watching these, and would rather hear of a wrong address at once.
+PATIENCE_SECONDS = 3
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    try:
+        arguments.act(arguments)
+        sys.stdout.flush()
+    except (BioCloudError, run.CannotRun) as error:
+        print(f"biocloud: {printable(str(error))}", file=sys.stderr)
+        sys.exit(run.NO_GPU if arguments.act is _run and isinstance(error, BioCloudError) else error.exit_code)
+    except (KeyboardInterrupt, BrokenPipeError) as error:
+        _end_by(signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGPIPE)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="biocloud", description="GPUs for your VM, for as long as you need them.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    made = {}
+    for act in (_login, _run, _status, _book, _extend, _release):
+        name = act.__name__.lstrip("_")
+        made[name] = commands.add_parser(name, help=act.__doc__, description=act.__doc__, allow_abbrev=False)
+        made[name].set_defaults(act=act)
+        if act is not _run:
+            made[name].add_argument("--json", action="store_true", help="print JSON")
+    made["login"].add_argument("url", nargs="?", help="the portal's address")
+    made["login"].add_argument("--username")
+    made["login"].add_argument("--with-token", action="store_true", help="read a token from standard input instead")
+    add_needs(made["run"])
+    made["run"].add_argument("--quiet", action="store_true", help="show only warnings")
+    made["run"].add_argument("command", nargs=REMAINDER, metavar="-- COMMAND", help="and its arguments")
+    add_needs(made["book"])
+    made["book"].add_argument("--start", metavar="TIME", help="such as '2027-03-01 14:00'; by default, join the queue")
+    made["extend"].add_argument("--by", metavar="DURATION", default="1h", help="default: 1h")
+    for name in ("extend", "release"):
+        made[name].add_argument("id", nargs="?", type=int, help="by default your only reservation")
+    return parser
+
+
+def _login(arguments: Namespace) -> None:
+    """Sign in, and keep a token that only you can read."""
+    import getpass
+    import socket
+
+    try:
+        url = login.checked_url(arguments.url or login.last_url() or _ask("The portal's address: "))
+        if arguments.with_token:
+            token = getpass.getpass("Token: ") if sys.stdin.isatty() else input()
+        else:
+            username = arguments.username or _ask("Username: ")
+            password = getpass.getpass() if sys.stdin.isatty() else input()
+            asked = {"username": username, "password": password, "name": f"biocloud on {socket.gethostname()}"[:100]}
+            token = Transport(url, None, patience=0).call("POST", "login/", asked)["token"]
+        username = Client(url, token.strip() or "-", patience=PATIENCE_SECONDS).username
+        path = login.save(url, token.strip())
+    except EOFError:
+        raise BadRequest("Its input ended before it had what it needs to sign in.") from None
+    except OSError as error:
+        raise BioCloudError(f"Cannot save the token: {error}. Set BIOCLOUD_URL and BIOCLOUD_TOKEN instead.") from error
+    told = f"Signed in to {url} as {username}. The token is in {path}."
+    print(json.dumps({"url": url, "username": username}) if arguments.json else told)
+
+
+def _run(arguments: Namespace) -> None:
+    """Wait for a GPU, run a command, and release the GPU."""
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise BadRequest("Name the command to run, as in: biocloud run --for 2h -- nvidia-smi")
+    run.check(command)
+    needs = needs_in(arguments, default_label=printable(PurePath(command[0]).name)[:200])
+    code = run.run(command, Client().gpu_for_a_child(**needs, progress=not arguments.quiet))
+    # A shell stops its loop only if Ctrl-C really ended the command.
+    if code == -signal.SIGINT:
+        _end_by(signal.SIGINT)
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+def _status(arguments: Namespace) -> None:
+    """Show the lab's GPUs and your reservations."""
+    client = Client(patience=PATIENCE_SECONDS)
+    gpus, reservations = client.gpus(), client.reservations()
+    if arguments.json:
+        print(json.dumps({"gpus": [one.data for one in gpus], "reservations": [one.data for one in reservations]}))
+    else:
+        print(gpus or "No GPU is enabled.", reservations or "You have no reservation.", sep="\n\n")
+
+
+def _book(arguments: Namespace) -> None:
+    """Book GPUs, or join the queue, and return at once."""
+    _report(Client(patience=PATIENCE_SECONDS).reserve(start=arguments.start, **needs_in(arguments)), arguments)
+
+
+def _extend(arguments: Namespace) -> None:
+    """Keep a reservation for longer."""
+    _report(_chosen(arguments).extend(arguments.by), arguments)
+
+
+def _release(arguments: Namespace) -> None:
+    """End a reservation, or cancel it. Programs that still use its GPUs are stopped."""
+    _report(_chosen(arguments).release(), arguments)
+
+
+def _chosen(arguments: Namespace) -> Reservation:
+    client, own = Client(patience=PATIENCE_SECONDS), os.environ.get("BIOCLOUD_RESERVATION", "")
+    if arguments.id is not None or own.isdecimal():
+        return client.reservation(int(own) if arguments.id is None else arguments.id)
+    candidates = [one for one in client.reservations() if one.state in (*WAITING, "active")]
+    if not candidates:
+        raise NotFound("You have no reservation.")
+    if len(candidates) > 1:
+        raise BadRequest(f"Say which: {', '.join(f'{one.id} ({one.state})' for one in candidates)}.")
+    return candidates[0]
+
+
+def _report(reservation: Reservation, arguments: Namespace) -> None:
+    told = printable(f"Reservation {reservation.id}: {reservation.describe()}")
+    print(json.dumps(reservation.data) if arguments.json else told)
+
+
+def _ask(question: str) -> str:
+    print(question, end="", file=sys.stderr, flush=True)
+    return input().strip()
+
+
+def _end_by(number: signal.Signals) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)

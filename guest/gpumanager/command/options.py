@@ -1,0 +1,29 @@
+"""What to ask for, as `biocloud run`, `biocloud book` and `%%gpu` all spell it."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+
+def add_needs(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--vm", metavar="NAME", help="by default the VM that this runs in, or your only one")
+    add("--gpus", metavar="N", type=int, default=1, help="default: 1")
+    add("--for", dest="duration", metavar="DURATION", default="1h", help="such as 90m or 2h; default: 1h")
+    add("--model", default="", help="such as A100")
+    add("--min-memory", metavar="GB", type=float, help="of each GPU")
+    add("--label", help="what it is for; only you and administrators see it")
+    add("--no-auto-extend", action="store_true", help="end on time, even if the GPU is busy and no one needs it")
+
+
+def needs_in(arguments: Namespace, default_label: str = "") -> dict[str, Any]:
+    return {
+        "count": arguments.gpus,
+        "duration": arguments.duration,
+        "vm": arguments.vm,
+        "model": arguments.model,
+        "min_memory_gb": arguments.min_memory,
+        "label": default_label if arguments.label is None else arguments.label,
+        "auto_extend": not arguments.no_auto_extend,
+    }

@@ -1,0 +1,77 @@
+"""`biocloud run`: one command, with a GPU for just as long as it takes."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import subprocess
+from contextlib import AbstractContextManager
+from types import FrameType
+
+from gpumanager.children import ending_with_us
+from gpumanager.client.reservation import Reservation
+
+# As `env` and `timeout` have them. Every other code is the command's own.
+NO_GPU, CANNOT_RUN, NOT_FOUND = 125, 126, 127
+ENDINGS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+PASSED_ON = ENDINGS | {signal.SIGUSR1, signal.SIGUSR2}
+SENT_BY_THE_KERNEL = 0x80
+
+
+class Interrupted(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class CannotRun(Exception):
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+def check(command: list[str]) -> None:
+    """Now, and not after hours in the queue."""
+    if shutil.which(command[0]) is None:
+        if "/" in command[0] and os.path.exists(command[0]):  # noqa: PTH110
+            raise CannotRun(f"{command[0]} is not executable.", CANNOT_RUN)
+        advice = " For a line of shell, use: bash -c '...'" if " " in command[0] else ""
+        raise CannotRun(f"There is no command {command[0]!r}.{advice}", NOT_FOUND)
+
+
+def run(command: list[str], gpu: AbstractContextManager[Reservation]) -> int:
+    """Returns the command's exit code, or minus the signal that ended it."""
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        raise Interrupted(number)
+
+    # One that is ignored, as under nohup, stays ignored for the command too.
+    heeded = {number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
+    for number in ENDINGS & heeded:
+        signal.signal(number, interrupt)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        with gpu as reservation:
+            # They stay blocked through the release, which a second Ctrl-C must not cut short.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {*heeded, signal.SIGCHLD})
+            return _supervise(_start(command, reservation), heeded)
+    except Interrupted as interruption:
+        return -interruption.number
+
+
+def _start(command: list[str], reservation: Reservation) -> subprocess.Popen[bytes]:
+    try:
+        environment = {**os.environ, **reservation.environment}
+        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=ending_with_us())
+    except OSError as error:
+        raise CannotRun(f"Cannot run {command[0]}: {error.strerror}.", CANNOT_RUN) from error
+
+
+def _supervise(child: subprocess.Popen[bytes], heeded: set[signal.Signals]) -> int:
+    while child.poll() is None:
+        received = signal.sigwaitinfo({*heeded, signal.SIGCHLD})
+        # A terminal sends Ctrl-C to the child as well, and many programs take a second one for "stop at once".
+        from_keyboard = received.si_code == SENT_BY_THE_KERNEL and received.si_signo != signal.SIGHUP
+        if received.si_signo != signal.SIGCHLD and not from_keyboard:
+            child.send_signal(received.si_signo)
+    return child.returncode

@@ -1,0 +1,1 @@
+"""Each view reads a request, calls one action, and shapes the answer."""

@@ -1,0 +1,116 @@
+from typing import Any, TypeVar
+
+from django.contrib.auth.models import Group
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import status
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from portal import access
+from portal.actions import maintenance, policy, rules
+from portal.api import editable, outputs, queries
+from portal.api.plumbing import IsAdministrator
+from portal.api.views.base import BaseViewSet, LabViewSet
+from portal.models import MaintenanceWindow, Policy, Quota, Webhook
+
+Rule = TypeVar("Rule", Group, Quota, Webhook)
+
+
+class RuleViewSet(LabViewSet[Rule]):
+    permission_classes = [IsAdministrator]
+
+    def create(self, request: Request) -> Response:
+        changes = self.read_body(self.get_serializer_class())
+        return Response(self._change(self.get_queryset().model(), changes), status.HTTP_201_CREATED)
+
+    def partial_update(self, request: Request, pk: str) -> Response:
+        rule = self.get_object()
+        return Response(self._change(rule, self.read_body(self.get_serializer_class(), instance=rule, partial=True)))
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        rules.remove(self.user, self.get_object(), now=timezone.now())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    def _change(self, rule: Rule, changes: dict[str, Any]) -> Any:
+        members = changes.pop("user_set", None)
+        for field, value in changes.items():
+            setattr(rule, field, value)
+        if isinstance(rule, Group):
+            unchanged = list(rule.user_set.all()) if rule.pk else []
+            rules.save_group(self.user, rule, unchanged if members is None else members, now=timezone.now())
+        elif isinstance(rule, Quota):
+            rules.save_quota(self.user, rule, now=timezone.now())
+        else:
+            rules.save_webhook(self.user, rule, now=timezone.now())
+        return self.get_serializer(rule).data
+
+
+class GroupViewSet(RuleViewSet[Group]):
+    """For administrators. A group's members share its quota."""
+
+    queryset = Group.objects.prefetch_related("user_set")
+    serializer_class = editable.GroupShape
+
+
+class QuotaViewSet(RuleViewSet[Quota]):
+    """For administrators. One with neither a user nor a group is each person's default. Null is no limit."""
+
+    queryset = Quota.objects.select_related("user", "group")
+    serializer_class = editable.QuotaShape
+
+
+class WebhookViewSet(RuleViewSet[Webhook]):
+    """For administrators. Each is sent everyone's notices of its `kinds`, or of all if that is empty."""
+
+    queryset = Webhook.objects.all()
+    serializer_class = editable.WebhookShape
+
+
+class PolicyViewSet(BaseViewSet[Policy]):
+    """The lab's rules. Anyone may read them, and administrators change them."""
+
+    serializer_class = editable.PolicyShape
+
+    def retrieve(self, request: Request) -> Response:
+        return Response(editable.PolicyShape(Policy.current()).data)
+
+    def partial_update(self, request: Request) -> Response:
+        access.require_administrator(self.user)
+        policy.change_policy(self.user, self.read_body(editable.PolicyShape, partial=True), now=timezone.now())
+        return self.retrieve(request)
+
+
+class MaintenanceViewSet(LabViewSet[MaintenanceWindow]):
+    """Times at which a host, or one of its GPUs, is out of service."""
+
+    queryset = MaintenanceWindow.objects.all()
+    serializer_class = editable.WindowShape
+    filters = queries.MaintenanceFilters
+
+    @extend_schema(request=editable.WindowConfirmation)
+    def create(self, request: Request) -> Response:
+        """For administrators. It is refused unless `accepted_losses` has every reservation that `preview/` lists."""
+        access.require_administrator(self.user)
+        asked = self.read_body(editable.WindowConfirmation)
+        accepted = asked.pop("accepted_losses")
+        maintenance.schedule(self.user, window := MaintenanceWindow(**asked), accepted, now=timezone.now())
+        return Response(editable.WindowShape(window).data, status.HTTP_201_CREATED)
+
+    @extend_schema(responses=outputs.ImpactOutput)
+    @action(detail=False, methods=["post"])
+    def preview(self, request: Request) -> Response:
+        """For administrators. Whom this window would affect. It changes nothing."""
+        access.require_administrator(self.user)
+        window = MaintenanceWindow(**self.read_body(editable.WindowShape))
+        impact = maintenance.preview(self.user, window, now=timezone.now())
+        losses = [
+            {"reservation": one.pk, "user": one.user.username, "loss": loss} for one, loss in impact.losses.items()
+        ]
+        return Response({"losses": losses, "delays": impact.delays})
+
+    def destroy(self, request: Request, pk: str) -> Response:
+        """For administrators. Cancels it, or ends it now if it has begun."""
+        maintenance.cancel(self.user, self.get_object(), now=timezone.now())
+        return Response(status=status.HTTP_204_NO_CONTENT)
