@@ -27,9 +27,10 @@ class PooledHandler(ASGIHandler):
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
         respond = partial(asyncio.get_running_loop().run_in_executor, self._threads, self._respond, request)
+        wakings = self._watcher.wakings
         response = await respond()
         if isinstance(response, Provisional):
-            await self._watcher.sit_out(response.wait)
+            await self._watcher.sit_out(response.wait, wakings)
             return await respond()
         return response
 

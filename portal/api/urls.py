@@ -29,12 +29,15 @@ VIEWS: dict[str, type[ViewSetMixin]] = {
 for prefix, views in VIEWS.items():
     router.register(prefix, views, prefix)
 
+docs = SpectacularSwaggerSplitView.as_view(
+    url_name="api:schema", template_name="portal/api_docs.html", throttle_classes=[]
+)
 urlpatterns = [
     path("v1/", include(router.urls)),
     path("v1/login/", people.LoginViewSet.as_view({"post": "create"})),
     path("v1/me/", people.MeViewSet.as_view({"get": "retrieve"})),
     path("v1/policy/", rules.PolicyViewSet.as_view({"get": "retrieve", "patch": "partial_update"})),
     path("schema/", SpectacularJSONAPIView.as_view(throttle_classes=[]), name="schema"),
-    path("docs/", SpectacularSwaggerSplitView.as_view(url_name="api:schema", throttle_classes=[]), name="docs"),
+    path("docs/", docs, name="docs"),
     re_path("", problems.no_such_route),
 ]

@@ -29,11 +29,13 @@ class Watcher:
         self._waits: dict[Wait, asyncio.Event] = {}
         self._changed = asyncio.Event()
         self._is_closed = False
+        self.wakings = 0
 
-    async def sit_out(self, wait: Wait) -> None:
+    async def sit_out(self, wait: Wait, wakings_before: int) -> None:
+        """`wakings_before` is what `wakings` was before the request read its reservation."""
         over = self._waits[wait] = asyncio.Event()
-        # It may have changed since the request read it.
-        self.wake()
+        if self.wakings != wakings_before:
+            self._changed.set()
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(over.wait(), 0 if self._is_closed else wait.seconds)
@@ -41,6 +43,7 @@ class Watcher:
             del self._waits[wait]
 
     def wake(self) -> None:
+        self.wakings += 1
         self._changed.set()
 
     def close(self) -> None:

@@ -99,3 +99,11 @@ def test_estimates_and_notices_arrive_by_themselves(portal, alice):
     alice.page.get_by_role("button", name="Dismiss").click()
     expect(alice.page.locator("#notices")).to_be_hidden()
     assert (alice.loads, alice.complaints) == (0, [])
+
+
+def test_the_api_docs_work_with_nothing_but_the_portal(alice):
+    alice.page.get_by_role("link", name="from a terminal or a notebook").click()
+    alice.page.get_by_role("link", name="the API").click()
+    alice.page.get_by_text("/api/v1/reservations/{id}/wait/").click()
+    expect(alice.page.get_by_text("Wait until its state is another.")).to_be_visible()
+    assert alice.complaints == []

@@ -14,6 +14,7 @@ import gpumanager
 from gpumanager import Client, identity
 from gpumanager.client import keeper
 from tests.client.conftest import await_released, latest
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -21,8 +22,9 @@ HOLD_IN_THE_BLOCK = """
 import sys, gpumanager
 from gpumanager.client import holding
 holding.NVIDIA_NODES = sys.argv[1]
-with gpumanager.Client().gpu():
-    card = open(sys.argv[1], "w")
+for sample in range(3):
+    with gpumanager.Client().gpu(timeout=10):
+        card = open(sys.argv[1], "w")
 print("after", flush=True)
 input()
 """
@@ -102,7 +104,10 @@ def test_a_process_that_holds_the_card_itself_is_told_and_keeps_it_until_it_exit
     with subprocess.Popen(
         [sys.executable, "-c", HOLD_IN_THE_BLOCK, tmp_path / "nvidia0"], text=True, **pipes
     ) as kernel:
-        assert (kernel.stdout.readline(), latest(live.alice)["state"]) == ("after\n", "active")
+        assert (kernel.stdout.readline(), [one["state"] for one in live.alice.list("timeline/")]) == (
+            "after\n",
+            ["active"],
+        )
         assert "a release would end this process" in kernel.communicate("\n")[1]
     assert await_released(live.alice)["reason"] == "Released by alice."
 
@@ -131,3 +136,11 @@ def test_refusals_and_views(live):
     with pytest.raises(gpumanager.NotAllowed, match="biocloud login"):
         Client(token="wrong").gpus()
     assert booking.release().state == "cancelled"
+
+
+def test_a_token_that_stops_working_is_reported_at_once(live, monkeypatch, capsys):
+    monkeypatch.setattr(keeper, "BEAT_SECONDS", 0.2)
+    token = live.alice.call("POST", "tokens/", name="short")
+    with Client(token=token["token"]).gpu():
+        live.alice.http.delete(f"tokens/{token['id']}/")
+        wait_for(lambda: "lease cannot be renewed" in capsys.readouterr().err, "the warning")

@@ -1,6 +1,7 @@
 import os
 import signal
 import threading
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -57,6 +58,33 @@ def test_what_goes_into_a_cell_and_what_comes_back(live):
     assert "line 2" in "".join(outputs[5][-1].traceback)
     assert ("--four" in misspelt, "biocloud run" in shell) == (True, True)
     await_released(live.alice)
+
+
+def test_a_cell_behaves_as_it_would_in_the_kernel(live):
+    setup = """%load_ext gpumanager
+import pickle, xml.dom.minidom, numpy
+from gpumanager import on_gpu
+threshold, log, mapped = 1, [], numpy.memmap("out.bin", "uint8", "w+", shape=2)
+def score(x):
+    log.append(x)
+    return x * threshold
+class Net:
+    def scale(self): return threshold
+net, model = Net(), {"weights": [0]}"""
+    sources = [
+        setup,
+        "%%gpu --quiet\nthreshold = 100\n_result, net.trained, optimiser = score(2), True, [model['weights']]\n"
+        "mapped[:] = 9\nsaved = len(pickle.dumps(net)) > 0\ndisplay(xml.dom.minidom.__name__)\n"
+        "def later(): return threshold",
+        "other = on_gpu(progress=False)(lambda: Net())()\nthreshold = 7",
+        "%%gpu --quiet\noptimiser[0][0] += 1\nmodel",
+        "_result, log, saved, net.trained, net.scale(), other.scale(), type(net) is Net, later(), model",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    _, shown, _, trained, after = map(text_of, execute(notebook))
+    assert (shown, trained) == ("'xml.dom.minidom'\n", "{'weights': [1]}")
+    assert after == "(200, [2], True, True, 7, 7, True, 7, {'weights': [1]})"
+    assert Path("out.bin").read_bytes() == b"\x09\x09"
 
 
 def test_an_array_on_the_gpu_comes_back_as_a_copy(live):

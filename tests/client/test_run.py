@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
+HEAR_TERM = "import signal, time\nsignal.signal(15, lambda *_: print('heard'))\nprint('ready')\n"
 UNTIL_TOLD = 'echo "$CUDA_VISIBLE_DEVICES $$"; read line'
 
 
@@ -104,9 +106,43 @@ def test_what_cannot_work_is_refused_before_anything_is_held(live):
         (["./data.txt"], 126, "not executable"),
         ([], 125, "Name the command"),
         (["--gpus", "3", "true"], 125, "at most 2"),
+        (["--gpus", "x", "true"], 125, "invalid int"),
         (["--for", "2", "true"], 125, "minutes, hours or days?"),
         (["--vm", "vm2", "true"], 125, "Yours are: vm1"),
     ]:
         done = biocloud("run", *arguments)
         assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (code, True, False), done.stderr
     assert [one["id"] for one in live.alice.list("reservations/")] == [one["id"] for one in before]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_job_under_a_shell_is_told_once_and_has_ended_before_the_release(live, start, send):
+    job = HEAR_TERM + "time.sleep(1.5)\nprint('saved')"
+    running = start("run", "sh", "-c", 'python -uc "$0"; echo never', job, start_new_session=True)
+    assert running.stdout.readline() == "ready\n"
+    send(running.pid, signal.SIGTERM)
+    assert running.wait(60) == 143
+    os.set_blocking(running.stdout.fileno(), False)
+    assert running.stdout.read() == "heard\nsaved\n"
+
+
+def test_a_signal_to_the_whole_group_reaches_the_command_once(live, start):
+    job = HEAR_TERM + "input()"
+    running = start("run", "python", "-uc", job, start_new_session=True)
+    assert running.stdout.readline() == "ready\n"
+    for send in (os.killpg, os.kill):
+        send(running.pid, signal.SIGTERM)
+        assert running.stdout.readline() == "heard\n"
+        time.sleep(0.5)
+    assert running.communicate("\n")[0] == ""
+
+
+def test_it_says_why_when_the_portal_ended_the_reservation(live, start):
+    running = start("run", "sh", "-c", UNTIL_TOLD)
+    running.stdout.readline()
+    live.admin.call("POST", f"reservations/{latest(live.alice)['id']}/revoke/", reason="A fan is failing.")
+    assert "has ended. Revoked by admin: A fan is failing." in running.communicate("\n")[1]
+
+
+def test_it_needs_no_standard_error(live):
+    assert subprocess.run("biocloud run -- echo data 2>&-", shell=True, capture_output=True).stdout == b"data\n"

@@ -137,6 +137,14 @@ class LabMachine(RuleBasedStateMachine):
         maintenance.schedule(lab.admin, window, Reservation.objects.values_list("pk", flat=True), now=lab.now)
         self.work(then)
 
+    @rule(user=three, then=micro_steps)
+    def a_client_asks_and_dies(self, user, then):
+        owner, lease = self.users[user], timedelta(seconds=20)
+        if Reservation.objects.open().count() < 6:
+            with suppress(Refusal):
+                reservations.reserve(owner, self.lab.vm(owner).pk, 30 * lease, lease=lease, now=self.lab.now)
+        self.work(then)
+
     @rule(vm=three)
     def a_job_starts_or_stops(self, vm):
         with self.lab.hardware.edit() as state:

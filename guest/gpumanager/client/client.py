@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -113,12 +113,13 @@ class Client:
 
         Programs that are started in the block see only these GPUs.
         """
-        if holding.this_process_holds_a_gpu():
-            Progress().warn("This process has already opened a GPU, and cannot see a new one. Its children can.")
         body = _asking_for(count, duration, model, min_memory_gb, label, auto_extend)
-        with self._hold(body, vm, timeout, progress, spare_this_process=True) as reservation:  # noqa: SIM117
-            with holding.visible_to_children(reservation):
-                yield reservation
+        kept = holding.kept_for_this_process(count)
+        if kept is None and holding.open_gpu_nodes():
+            Progress().warn("This process has already opened a GPU, and cannot see a new one. Its children can.")
+        hold = nullcontext(kept) if kept else self._hold(body, vm, timeout, progress, spare_this_process=True)
+        with hold as reservation, holding.visible_to_children(reservation):
+            yield reservation
 
     def gpu_for_a_child(
         self,

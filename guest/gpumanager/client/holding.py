@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpumanager.client.errors import BioCloudError
-from gpumanager.client.keeper import Keeper
+from gpumanager.client.errors import BioCloudError, Conflict
+from gpumanager.client.keeper import Keeper, ending_of
 from gpumanager.client.progress import Progress
 from gpumanager.client.reservation import Reservation
 from gpumanager.client.times import show_moment
@@ -20,8 +20,8 @@ from gpumanager.client.transport import Transport
 NVIDIA_NODES = "/dev/nvidia"
 UUID_SECONDS = 5
 
-# Their input must stay open for as long as this process lives.
-_releasers: list[subprocess.Popen[bytes]] = []
+# Each with the process that releases it when its input closes, which is when we exit.
+_kept: list[tuple[Reservation, subprocess.Popen[bytes]]] = []
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def held(
 ) -> Iterator[Reservation]:
     reservation = ask()
     keeper = Keeper(transport, reservation.id, progress.warn)
-    must_keep = False
+    must_keep, open_before = False, open_gpu_nodes()
     try:
         keeper.start()
         reservation.wait(timeout, progress.update)
@@ -47,14 +47,15 @@ def held(
         try:
             yield reservation
         finally:
-            must_keep = spare_this_process and this_process_holds_a_gpu()
+            must_keep = spare_this_process and not open_gpu_nodes() <= open_before
     finally:
         progress.clear()
         if must_keep:
             _keep_until_exit(transport, reservation, progress)
         else:
             keeper.stop()
-            _release(reservation, progress)
+            if _release(reservation, progress) and keeper.last_told is not None:
+                keeper.tell(ending_of(reservation.data))
 
 
 @contextmanager
@@ -71,15 +72,27 @@ def visible_to_children(reservation: Reservation) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def this_process_holds_a_gpu() -> bool:
-    """In the same two places in which the agent looks for whom to stop."""
+def open_gpu_nodes() -> set[str]:
+    """From the same two places in which the agent looks for whom to stop."""
+    paths = []
     for descriptor in Path("/proc/self/fd").glob("*"):
         with suppress(OSError):
-            if str(descriptor.readlink()).startswith(NVIDIA_NODES):
-                return True
+            paths.append(str(descriptor.readlink()))
     with suppress(OSError):
-        return f" {NVIDIA_NODES}" in Path("/proc/self/maps").read_text(errors="replace")
-    return False
+        paths += Path("/proc/self/maps").read_text(errors="replace").split()
+    return {path for path in paths if path.startswith(NVIDIA_NODES)}
+
+
+def kept_for_this_process(count: int) -> Reservation | None:
+    """The GPUs that it opened in an earlier block. It can see no others, so a new block gets these again."""
+    for reservation, _ in _kept:
+        if reservation.refresh().state == "active":
+            if reservation.data["gpu_count"] < count:
+                raise Conflict(
+                    f"This process is tied to the GPUs of reservation {reservation.id}. Restart it for more."
+                )
+            return reservation
+    return None
 
 
 def _await_uuids(reservation: Reservation, progress: Progress) -> None:
@@ -92,12 +105,14 @@ def _await_uuids(reservation: Reservation, progress: Progress) -> None:
         progress.warn("The GPUs' UUIDs are unknown, so programs will see every GPU in this VM.")
 
 
-def _release(reservation: Reservation, progress: Progress) -> None:
-    """Never raises: the block's own outcome matters more."""
+def _release(reservation: Reservation, progress: Progress) -> bool:
+    """Says whether it could. It never raises: the block's own outcome matters more."""
     try:
         reservation.release()
     except BioCloudError as error:
-        progress.warn(f"Reservation {reservation.id} is not released yet, and will lapse by itself. {error}")
+        progress.warn(f"Reservation {reservation.id} could not be released, and is left to lapse. {error}")
+        return False
+    return True
 
 
 def _keep_until_exit(transport: Transport, reservation: Reservation, progress: Progress) -> None:
@@ -112,11 +127,10 @@ def _keep_until_exit(transport: Transport, reservation: Reservation, progress: P
     }
     quiet = subprocess.DEVNULL
     command = [sys.executable, "-c", script]
-    _releasers.append(
-        subprocess.Popen(
-            command, env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
-        )
+    releaser = subprocess.Popen(
+        command, env=environment, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     )
+    _kept.append((reservation, releaser))
     progress.warn(
         "This process itself has opened the GPU, and CUDA never lets go of one, so a release would end this process. "
         f"Reservation {reservation.id} is kept, and charged, until the process exits or its kernel is restarted. "

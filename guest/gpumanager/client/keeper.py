@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import threading
 from collections.abc import Callable
+from typing import Any
 
-from gpumanager.client.errors import BioCloudError
+from gpumanager.client.errors import BioCloudError, Unreachable
 from gpumanager.client.transport import Transport
 
 LEASE_SECONDS = 60
@@ -17,7 +19,7 @@ BEAT_SECONDS = 14
 class Keeper:
     def __init__(self, transport: Transport, reservation_id: int, warn: Callable[[str], None]) -> None:
         self._transport = transport
-        self._route = f"reservations/{reservation_id}/heartbeat/"
+        self._route = f"reservations/{reservation_id}/"
         self._warn = warn
         self._stopped = threading.Event()
         # Whatever was the case when the GPUs came has been said.
@@ -34,18 +36,40 @@ class Keeper:
     def stop(self) -> None:
         self._stopped.set()
 
+    def tell(self, news: str) -> None:
+        if news and news != self.last_told:
+            self._warn(news)
+        self.last_told = news
+
     def _run(self) -> None:
-        while not self._stopped.wait(BEAT_SECONDS):
+        version = None
+        while version is not None or not self._stopped.wait(BEAT_SECONDS):
             try:
-                current = self._transport.call("POST", self._route, patience=BEAT_SECONDS)
-            except BioCloudError:
+                if version is not None:
+                    query = {"version": version, "timeout": math.ceil(BEAT_SECONDS)}
+                    self._transport.call("GET", f"{self._route}wait/", query=query, patience=0)
+                if self._stopped.is_set():
+                    return
+                current = self._transport.call("POST", f"{self._route}heartbeat/", patience=BEAT_SECONDS)
+            except Unreachable:
                 # Leases start afresh when the portal is back.
+                version = None
                 continue
+            except BioCloudError as error:
+                self._warn(
+                    f"The lease cannot be renewed, and the GPU will be taken back once no program is on it. {error}"
+                )
+                return
             has_ended = current["state"] not in ("queued", "booked", "attaching", "active")
             if self.last_told is not None and not self._stopped.is_set():
-                news = f"The reservation has ended. {current['reason']}" if has_ended else current["reason"]
-                if news and news != self.last_told:
-                    self._warn(news)
-                self.last_told = news
+                self.tell(ending_of(current) if has_ended else current["reason"])
             if has_ended:
                 return
+            # In a queue, the version changes at every step forward.
+            version = current["version"] if current["state"] == "active" else None
+
+
+def ending_of(reservation: dict[str, Any]) -> str:
+    """Nothing if its owner ended it."""
+    by_owner = reservation["reason"] in (f"{verb} by {reservation['user']}." for verb in ("Released", "Cancelled"))
+    return "" if by_owner else f"The reservation has ended. {reservation['reason']}"

@@ -20,7 +20,7 @@ class Progress:
     def update(self, text: str) -> None:
         """For what the next message outdates."""
         if self._is_shown and text != self._last and not self._show_in_notebook(text):
-            if sys.stderr.isatty():
+            if sys.stderr and sys.stderr.isatty():
                 self._write(f"biocloud: {text}"[: shutil.get_terminal_size().columns - 1], end="")
             else:
                 self._write(f"biocloud: {text}")
@@ -41,8 +41,9 @@ class Progress:
 
     def _write(self, text: str, end: str = "\n") -> None:
         # A terminal that has gone must not cost anyone their GPU, or keep it from being released.
-        with suppress(OSError, ValueError):
-            print("\r\x1b[K" * self._line_is_open + printable(text), end=end, file=sys.stderr, flush=True)
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stderr.write("\r\x1b[K" * self._line_is_open + printable(text) + end)
+            sys.stderr.flush()
         self._line_is_open = not end
 
     def _show_in_notebook(self, text: str) -> bool:

@@ -20,8 +20,8 @@ from gpumanager.client.times import (
 from gpumanager.client.transport import Transport
 
 WAITING = ("queued", "booked", "attaching")
-# How long a position or an estimate may be out of date while it waits.
-REFRESH_SECONDS = 5
+# How long a position or an estimate may be out of date: a second for each place, so that a long queue asks seldom.
+SHORTEST_REFRESH_SECONDS, LONGEST_REFRESH_SECONDS = 5, 45
 
 
 class Reservation(Record):
@@ -89,7 +89,8 @@ class Reservation(Record):
             if (left := deadline - time.monotonic()) <= 0:
                 raise NotStarted(f"Reservation {self.id} has not started in time. {self.describe()}")
             on_news(self.describe())
-            query = {"state": self.state, "timeout": math.ceil(min(left, REFRESH_SECONDS))}
+            refresh_in = max(SHORTEST_REFRESH_SECONDS, min(self.queue_position or 0, LONGEST_REFRESH_SECONDS))
+            query = {"state": self.state, "timeout": math.ceil(min(left, refresh_in))}
             self._call("GET", "wait/", query=query, patience=left, on_trouble=lambda why: on_news(f"{why} Trying on."))
         if self.state != "active":
             raise NotStarted(f"Reservation {self.id} is {self.state}. {self.reason}")

@@ -12,6 +12,7 @@ from gpumanager.client import login
 from gpumanager.client.client import Client
 from gpumanager.client.errors import BadRequest, BioCloudError, NotFound
 from gpumanager.client.objects import printable
+from gpumanager.client.progress import Progress
 from gpumanager.client.reservation import WAITING, Reservation
 from gpumanager.client.transport import Transport
 from gpumanager.command import run
@@ -22,12 +23,16 @@ PATIENCE_SECONDS = 3
 
 
 def main() -> None:
-    arguments = _parser().parse_args()
+    try:
+        arguments = _parser().parse_args()
+    except SystemExit as refusal:
+        # argparse's 2 could be taken for the command's own.
+        sys.exit(run.NO_GPU if refusal.code and sys.argv[1:2] == ["run"] else refusal.code)
     try:
         arguments.act(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
     except (BioCloudError, run.CannotRun) as error:
-        print(f"biocloud: {printable(str(error))}", file=sys.stderr)
+        Progress().warn(str(error))
         sys.exit(run.NO_GPU if arguments.act is _run and isinstance(error, BioCloudError) else error.exit_code)
     except (KeyboardInterrupt, BrokenPipeError) as error:
         _end_by(signal.SIGINT if isinstance(error, KeyboardInterrupt) else signal.SIGPIPE)

@@ -9,14 +9,13 @@ import subprocess
 from contextlib import AbstractContextManager
 from types import FrameType
 
-from gpumanager.children import ending_with_us
+from gpumanager.children import adopt_orphans, ending_with_us
 from gpumanager.client.reservation import Reservation
+from gpumanager.command.family import ENDINGS, supervise
 
 # As `env` and `timeout` have them. Every other code is the command's own.
 NO_GPU, CANNOT_RUN, NOT_FOUND = 125, 126, 127
-ENDINGS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 PASSED_ON = ENDINGS | {signal.SIGUSR1, signal.SIGUSR2}
-SENT_BY_THE_KERNEL = 0x80
 
 
 class Interrupted(BaseException):
@@ -54,24 +53,15 @@ def run(command: list[str], gpu: AbstractContextManager[Reservation]) -> int:
         with gpu as reservation:
             # They stay blocked through the release, which a second Ctrl-C must not cut short.
             signal.pthread_sigmask(signal.SIG_BLOCK, {*heeded, signal.SIGCHLD})
-            return _supervise(_start(command, reservation), heeded)
+            return supervise(_start(command, reservation), heeded)
     except Interrupted as interruption:
         return -interruption.number
 
 
 def _start(command: list[str], reservation: Reservation) -> subprocess.Popen[bytes]:
+    adopt_orphans()
     try:
         environment = {**os.environ, **reservation.environment}
         return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=ending_with_us())
     except OSError as error:
         raise CannotRun(f"Cannot run {command[0]}: {error.strerror}.", CANNOT_RUN) from error
-
-
-def _supervise(child: subprocess.Popen[bytes], heeded: set[signal.Signals]) -> int:
-    while child.poll() is None:
-        received = signal.sigwaitinfo({*heeded, signal.SIGCHLD})
-        # A terminal sends Ctrl-C to the child as well, and many programs take a second one for "stop at once".
-        from_keyboard = received.si_code == SENT_BY_THE_KERNEL and received.si_signo != signal.SIGHUP
-        if received.si_signo != signal.SIGCHLD and not from_keyboard:
-            child.send_signal(received.si_signo)
-    return child.returncode

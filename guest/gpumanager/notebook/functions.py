@@ -14,13 +14,11 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import cloudpickle
-
 from gpumanager.children import ending_with_us
 from gpumanager.client.client import Client
 from gpumanager.client.errors import BadRequest, BioCloudError
 from gpumanager.client.times import Duration
-from gpumanager.notebook import child
+from gpumanager.notebook import child, parcels
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -43,21 +41,23 @@ def on_gpu(
         @wraps(function)
         def call(*arguments: Any, **keywords: Any) -> Any:
             needs = {"count": count, "duration": duration, "label": function.__name__, **options}
-            return call_on_gpu(partial(function, *arguments, **keywords), client or Client(), needs)
+            return call_on_gpu(partial(function, *arguments, **keywords), client or Client(), needs)[0]
 
         return cast(Function, call)
 
     return decorate
 
 
-def call_on_gpu(work: Callable[[], Result], client: Client, needs: dict[str, Any]) -> Result:
-    """Packing and unpacking happen while no GPU is held."""
+def call_on_gpu(work: Callable[[], Result], client: Client, needs: dict[str, Any]) -> tuple[Result, list[Any]]:
+    """Returns its result, and the definitions that went with it. No GPU is held while they are packed and unpacked."""
     with tempfile.TemporaryDirectory(prefix="biocloud-") as name:
         folder = Path(name)
         try:
-            (folder / child.WORK).write_bytes(cloudpickle.dumps(work))
+            packed, definitions = parcels.pack_with_definitions(work)
         except (pickle.PicklingError, TypeError) as error:
             raise BadRequest(f"This cannot be sent to a child process: {error}. Make that object inside it.") from error
+        (folder / child.WORK).write_bytes(packed)
+        del packed
         with client.gpu_for_a_child(**needs) as reservation:
             code = _run_child(folder, reservation.environment)
             if not (folder / child.OUTCOME).exists():
@@ -66,8 +66,8 @@ def call_on_gpu(work: Callable[[], Result], client: Client, needs: dict[str, Any
                 raise BioCloudError(f"The child process ended {how}. {why or 'It may have run out of memory.'}")
         result, raised, trace = pickle.loads((folder / child.OUTCOME).read_bytes())
     if raised is not None:
-        raise pickle.loads(raised) from InChild(f"\n{trace}")
-    return cast(Result, pickle.loads(result))
+        raise parcels.Unpacker(raised, definitions, {}).load() from InChild(f"\n{trace}")
+    return parcels.Unpacker(result, definitions, {}).load(), definitions
 
 
 def _run_child(folder: Path, variables: dict[str, str]) -> int:
