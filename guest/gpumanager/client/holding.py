@@ -43,7 +43,7 @@ def held(
         if expects_uuids:
             _await_uuids(reservation, progress)
         keeper.last_told = reservation.reason
-        progress.conclude(f"{reservation.describe()} Programs that use it can be stopped from then.")
+        progress.conclude(reservation.describe())
         try:
             yield reservation
         finally:

@@ -99,6 +99,8 @@ class Reservation(Record):
     def describe(self) -> str:
         """Where it stands, in a sentence or two."""
         if self.state == "queued":
+            if self.reason == "About to start.":
+                return self.reason
             expected = ""
             if start := self.estimated_start:
                 expected = f" Expected at about {show_moment(start)}."
@@ -107,9 +109,10 @@ class Reservation(Record):
             return f"Booked from {show_moment(self.start)} to {show_moment(self.end)}. {self.reason}".strip()
         if self.state == "active":
             cards = f"{len(self.data['gpus'])} x {self.data['gpus'][0]['model']}"
-            later = " It goes on after that while it is busy and no one needs it." * self.data["auto_extend"]
-            return f"Has {cards} until {show_moment(self.end)}." + (f" {self.reason}" if self.reason else later)
-        return "Plugging in." if self.state == "attaching" else f"{self.state.capitalize()}. {self.reason}"
+            held = f"Has {cards} until {show_moment(self.end)}, when programs that use it can be stopped."
+            extends = "It extends itself while it is busy and no one needs it." if self.data["auto_extend"] else ""
+            return f"{held} {self.reason or extends}".strip()
+        return "Plugging in." if self.state == "attaching" else self.reason
 
     def columns(self) -> dict[str, object]:
         end = self.end if self.state == "active" else None

@@ -53,6 +53,7 @@ def _parser() -> ArgumentParser:
     made["login"].add_argument("--username")
     made["login"].add_argument("--with-token", action="store_true", help="read a token from standard input instead")
     add_needs(made["run"])
+    made["run"].usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
     made["run"].add_argument("--quiet", action="store_true", help="show only warnings")
     made["run"].add_argument("command", nargs=REMAINDER, metavar="-- COMMAND", help="and its arguments")
     add_needs(made["book"])
