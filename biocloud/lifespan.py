@@ -18,6 +18,8 @@ from portal.scheduler.service import Scheduler
 
 Message = dict[str, Any]
 
+WORKERS_HEAD_START_SECONDS = 0.15
+
 
 class Lifespan:
     def __init__(self, broadcaster: Broadcaster, watcher: Watcher) -> None:
@@ -46,8 +48,12 @@ class Lifespan:
             task.cancel()
         await send({"type": "lifespan.shutdown.complete"})
 
-    def _on_change(self, host_id: int) -> None:
-        self._scheduler.wake(host_id)
+    def _on_change(self, host_id: int, worker_first: bool) -> None:
+        if worker_first:
+            asyncio.get_running_loop().call_later(WORKERS_HEAD_START_SECONDS, self._scheduler.wake)
+        else:
+            self._scheduler.wake()
+        self._scheduler.wake_worker(host_id)
         self._watcher.wake()
         self._broadcaster.wake()
 

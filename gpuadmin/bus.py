@@ -16,16 +16,17 @@ REJOIN_SECONDS = 600
 _server_loop: asyncio.AbstractEventLoop | None = None
 
 
-def publish(host_id: int) -> None:
+def publish(host_id: int, worker_first: bool) -> None:
     """Safe in any thread. Does nothing in a process that runs no server, such as a command."""
     loop = _server_loop
     if loop is not None and not loop.is_closed():
         # The in-memory layer is not thread-safe, so async_to_sync will not do.
-        asyncio.run_coroutine_threadsafe(_layer().group_send(GROUP, {"type": "changed", "host": host_id}), loop)
+        message = {"type": "changed", "host": host_id, "worker_first": worker_first}
+        asyncio.run_coroutine_threadsafe(_layer().group_send(GROUP, message), loop)
 
 
-async def listen(on_change: Callable[[int], None]) -> None:
-    """Calls `on_change` with each changed host's id until it is cancelled."""
+async def listen(on_change: Callable[[int, bool], None]) -> None:
+    """Calls `on_change` with the arguments of each `publish` until it is cancelled."""
     global _server_loop
     layer = _layer()
     inbox = await layer.new_channel()
@@ -36,7 +37,8 @@ async def listen(on_change: Callable[[int], None]) -> None:
             try:
                 async with asyncio.timeout(REJOIN_SECONDS):
                     while True:
-                        on_change((await layer.receive(inbox))["host"])
+                        message = await layer.receive(inbox)
+                        on_change(message["host"], message["worker_first"])
             except TimeoutError:
                 continue
     finally:

@@ -31,11 +31,14 @@ def locked(host_id: int) -> Iterator[Host]:
         yield found[0]
 
 
-def announce_change(host: Host, *, at_once: bool = True) -> None:
-    """Call under the lock, after a write. Without `at_once`, it is noticed within a second."""
+def announce_change(host: Host, *, at_once: bool = True, worker_first: bool = False) -> None:
+    """Call under the lock, after a write.
+
+    Without `at_once`, it is noticed within a second. `worker_first` is for when no pass can act until a card has moved.
+    """
     save_changes(host, revision=host.revision + 1)
     if at_once:
-        transaction.on_commit(partial(bus.publish, host.pk))
+        transaction.on_commit(partial(bus.publish, host.pk, worker_first))
 
 
 def announce_everywhere() -> None:

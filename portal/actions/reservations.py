@@ -127,7 +127,7 @@ def release(actor: User, reservation_id: int, *, now: datetime) -> Reservation:
                 lifecycle.end(reservation, reason, now, actor=actor)
             else:
                 lifecycle.take_away(reservation, reason, now, actor)
-            announce_change(host)
+            announce_change(host, worker_first=reservation.state == State.RELEASING)
         return reservation
 
 

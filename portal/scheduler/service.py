@@ -46,8 +46,10 @@ class Scheduler:
     def start(self) -> None:
         self._loop.start(self)
 
-    def wake(self, host_id: int) -> None:
+    def wake(self) -> None:
         self._loop.wake()
+
+    def wake_worker(self, host_id: int) -> None:
         if worker := self._workers.get(host_id):
             worker.wake()
 

@@ -65,12 +65,10 @@ def time_bare_libvirt(rig, arrivals):
     return timings
 
 
-def time_portal(rig, arrivals, with_agents, prepare=None):
+def time_portal(rig, arrivals, with_agents):
     with tempfile.TemporaryDirectory() as directory, portal_on(rig.uri, Path(directory)) as portal:
         if with_agents:
             portal.admin.await_agents()
-        if prepare:
-            prepare(portal)
         holder, waiter = (portal.alice, portal.vms["alice"]), (portal.bob, portal.vms["bob"])
         held = holder[0].await_state(holder[0].reserve(holder[1]), "active")
         timings = []

@@ -1,9 +1,10 @@
 """The simulated hardware. Its state is a file, so it outlives the portal as a real host would."""
 
+import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -152,7 +153,12 @@ class SimulatedHost:
                 vm.answer_unplugs()
                 vm.plugged_by_driver &= set(vm.devices)
             draft = self._path.with_suffix(".draft")
-            draft.write_text(state.model_dump_json())
+            with draft.open("wb") as file:
+                content = state.model_dump_json().encode()
+                # With its blocks allotted first, ext4 does not stop to flush it at the rename.
+                with suppress(OSError, AttributeError):
+                    os.posix_fallocate(file.fileno(), 0, len(content))
+                file.write(content)
             draft.replace(self._path)
 
     def gpu_uuid(self, address: str) -> str:
