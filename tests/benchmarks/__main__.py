@@ -18,7 +18,7 @@ parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 commands = parser.add_subparsers(dest="name", required=True)
 for name, module, option, default in [
     ("hand-over", hand_over, "--blocks", 4),
-    ("hung-host", hung_host, "--pairs", 40),
+    ("hung-host", hung_host, "--pairs", 36),
     ("soak", soak, "--hand-overs", 200),
 ]:
     command = commands.add_parser(name, help=module.__doc__)

@@ -11,7 +11,7 @@ from tests.rig.machine import FIRST, SECOND
 from tests.support.hung_hosts import add_simulated_host, deaf_libvirtd
 from tests.support.portal import portal_on
 
-REST_SECONDS = 1.5
+REST_SECONDS = 1.2
 
 
 def hand_overs(portal):
@@ -23,7 +23,12 @@ def hand_overs(portal):
         time.sleep(REST_SECONDS)
         began = time.perf_counter()
         holder[0].release(held)
-        held = waiter[0].await_state(queued, "active", pause=POLL_SECONDS)
+        try:
+            held = waiter[0].await_state(queued, "active", pause=POLL_SECONDS)
+        except AssertionError:
+            # The portal and its log are gone by the time that the traceback is read.
+            print(portal.admin.list("hosts/"), portal.admin.list("reservations/")[:2], portal.server.output(), sep="\n")
+            raise
         yield time.perf_counter() - began
         holder, waiter = waiter, holder
 
