@@ -9,7 +9,7 @@ from gpuadmin.models import Vm
 from portal import access
 from portal.actions import audit, bookings, checks, lifecycle
 from portal.durations import describe_duration
-from portal.models import HOLDING_STATES, SHORTEST_RESERVATION, WAITING_STATES, Policy, Reservation, State
+from portal.models import LIVE_STATES, SHORTEST_RESERVATION, Policy, Reservation, State
 from portal.moments import describe_moment
 from portal.planning.holding import room_for
 from portal.planning.planner import plan
@@ -121,7 +121,7 @@ def release(actor: User, reservation_id: int, *, now: datetime) -> Reservation:
     """Ends a reservation, or cancels it if it has not begun. Safe to repeat."""
     with locked(access.get_reservation(actor, reservation_id).vm.host_id) as host:
         reservation = access.get_reservation(actor, reservation_id)
-        if reservation.state in WAITING_STATES + HOLDING_STATES:
+        if reservation.state in LIVE_STATES:
             reason = f"{'Released' if reservation.state == State.ACTIVE else 'Cancelled'} by {actor.username}."
             if actor == reservation.user:
                 lifecycle.end(reservation, reason, now, actor=actor)
@@ -135,13 +135,13 @@ def renew_lease(actor: User, reservation_id: int, *, now: datetime) -> Reservati
     """Neither audited nor announced: it is frequent, and changes nothing that is shown."""
     with locked(access.get_reservation(actor, reservation_id).vm.host_id):
         reservation = access.get_reservation(actor, reservation_id)
-        if reservation.lease is not None and reservation.state in WAITING_STATES + HOLDING_STATES:
+        if reservation.lease is not None and reservation.state in LIVE_STATES:
             save_changes(reservation, lease_ends_at=now + reservation.lease)
         return reservation
 
 
 def check_not_over(reservation: Reservation) -> None:
-    if reservation.state not in WAITING_STATES + HOLDING_STATES:
+    if reservation.state not in LIVE_STATES:
         raise Conflict(f"{reservation} is {reservation.state}, and its record cannot be changed.")
 
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from portal.access import signed_in_user
 from portal.actions import oversight, reservations
 from portal.admin.base import ActionAdmin, changes_in
-from portal.models import HOLDING_STATES, WAITING_STATES, Reservation
+from portal.models import LIVE_STATES, Reservation
 from portal.moments import describe_moment
 from portal.refusals import Refusal
 
@@ -29,7 +29,7 @@ class ReservationAdmin(ActionAdmin):
     actions = ["revoke", "move_up"]
 
     def has_change_permission(self, request: HttpRequest, obj: object = None) -> bool:
-        is_over = isinstance(obj, Reservation) and obj.state not in WAITING_STATES + HOLDING_STATES
+        is_over = isinstance(obj, Reservation) and obj.state not in LIVE_STATES
         return not is_over and super().has_change_permission(request)
 
     def save_model(

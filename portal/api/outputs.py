@@ -1,6 +1,5 @@
 """The shapes of answers. A field that has been released is never removed or renamed."""
 
-from datetime import datetime
 from typing import Any
 
 from django.utils import timezone
@@ -11,10 +10,6 @@ from gpuadmin.models import Attachment, Host, Sample, Vm
 from portal.api.fields import Seconds
 from portal.models import Alert, AuditEvent, Notice, Reservation, Token
 from portal.overview import GpuStatus
-
-
-def iso(moment: datetime | None) -> str | None:
-    return None if moment is None else serializers.DateTimeField().to_representation(moment)
 
 
 class HostOutput(serializers.ModelSerializer[Host]):

@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 
-from portal.api.outputs import iso
+from portal.api.fields import Moment
 from portal.refusals import Conflict, Forbidden, Invalid, NotFound, Refusal
 
 STATUS_OF = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409}
@@ -35,7 +35,7 @@ def problem(status: int, detail: str, errors: dict[str, list[str]] | None = None
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> HttpResponse | None:
     if isinstance(error, Refusal):
-        hints = {name: iso(moment) for name, moment in error.hints.items()}
+        hints = {name: moment and Moment().to_representation(moment) for name, moment in error.hints.items()}
         return problem(
             STATUS_OF[type(error)], str(error), {error.field: [str(error)]} if error.field else None, **hints
         )

@@ -3,7 +3,7 @@
 from django.db.models import Case, When
 from django.template.loader import render_to_string
 
-from portal.models import HOLDING_STATES, WAITING_STATES, Notice, Reservation, State
+from portal.models import LIVE_STATES, Notice, Reservation, State
 from portal.overview import ROWS_SHOWN, Lab
 
 RECENT_RESERVATIONS = RECENT_NOTICES = 5
@@ -52,5 +52,5 @@ def _still_holds(notice: Notice) -> bool:
     if notice.kind == Notice.Kind.DELAYED and reservation.state == State.BOOKED:
         return bool(reservation.reason) or notice.occasion.startswith(Notice.MOVED)
     if notice.kind in (Notice.Kind.STARTED, Notice.Kind.DELAYED):
-        return reservation.state in (*WAITING_STATES, *HOLDING_STATES)
+        return reservation.state in LIVE_STATES
     return reservation.state == State.ACTIVE and bool(reservation.reason)

@@ -38,6 +38,8 @@ TRANSITIONS: dict[str, set[State]] = {
 OPEN_STATES = list(TRANSITIONS)
 WAITING_STATES = [State.QUEUED, State.BOOKED]
 HOLDING_STATES = [State.ATTACHING, State.ACTIVE]
+# Those that can still be changed or ended.
+LIVE_STATES = WAITING_STATES + HOLDING_STATES
 
 _attachments_of = precompiled.instances(
     lambda pk: Attachment.objects.filter(reservations=pk).select_related("gpu", "vm")

@@ -8,14 +8,12 @@ from django.db.models import QuerySet
 from gpuadmin import precompiled, telemetry
 from portal.actions import lifecycle
 from portal.durations import describe_duration
-from portal.models import HOLDING_STATES, WAITING_STATES, Reservation
+from portal.models import LIVE_STATES, Reservation
 from portal.timeline.reading import Reading
 
 
 def _leased(host: int) -> QuerySet[Reservation]:
-    return Reservation.objects.filter(vm__host=host, state__in=WAITING_STATES + HOLDING_STATES).order_by(
-        "lease_ends_at"
-    )
+    return Reservation.objects.filter(vm__host=host, state__in=LIVE_STATES).order_by("lease_ends_at")
 
 
 _overdue = precompiled.instances(lambda host, now: _leased(host).filter(lease_ends_at__lte=now))

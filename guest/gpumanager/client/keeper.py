@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpumanager.client.errors import BioCloudError, Unreachable
+from gpumanager.client.reservation import WAITING
 from gpumanager.client.transport import Transport
 
 LEASE_SECONDS = 60
@@ -60,7 +61,7 @@ class Keeper:
                     f"The lease cannot be renewed, and the GPU will be taken back once no program is on it. {error}"
                 )
                 return
-            has_ended = current["state"] not in ("queued", "booked", "attaching", "active")
+            has_ended = current["state"] not in (*WAITING, "active")
             if self.last_told is not None and not self._stopped.is_set():
                 self.tell(ending_of(current) if has_ended else current["reason"])
             if has_ended:
