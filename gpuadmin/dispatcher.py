@@ -31,6 +31,10 @@ class Dispatcher:
     def busy(self) -> Set[str]:
         return self._under_way.keys()
 
+    @property
+    def any_running(self) -> bool:
+        return not all(future.done() for _, future in list(self._under_way.values()))
+
     def rests_end_at(self) -> Iterable[float]:
         return self._resting.values()
 

@@ -46,6 +46,7 @@ class HostWorker:
         self._contact: Contact | None = None
         self._reconnect_at = self._reconcile_at = clock.monotonic()
         self._reconciled_revision: int | None = None
+        self._is_abandoned = False
 
     def step(self) -> float:
         if self._contact is None and self._clock.monotonic() < self._reconnect_at:
@@ -63,12 +64,21 @@ class HostWorker:
         except DriverError as error:
             self.close()
             self._reconnect_at = self._clock.monotonic() + RECONNECT_SECONDS
-            record_unreachable(self._host.pk, str(error))
+            if not self._is_abandoned:
+                record_unreachable(self._host.pk, str(error))
             return RECONNECT_SECONDS
         except Host.DoesNotExist:
             # Just removed; the scheduler is about to stop this worker.
             return BEAT_SECONDS
         return self._reconcile_at - self._clock.monotonic()
+
+    def abandon(self) -> bool:
+        """From another thread, under the host's lock. Says whether a new worker may take over from this one.
+
+        If its call ever returns, it records nothing and begins nothing.
+        """
+        self._is_abandoned = not self._moves.any_running
+        return self._is_abandoned
 
     def close(self) -> None:
         contact, self._contact = self._contact, None
@@ -107,6 +117,8 @@ class HostWorker:
             # An errand may have changed a saved XML.
             contact.survey.hurry()
         with locked(self._host.pk) as host:
+            if self._is_abandoned:
+                raise HostUnreachable("Another worker has taken over.")
             if host.uri != self._host.uri:
                 raise HostUnreachable("Its URI has changed, and is about to be tried.")
             now = self._clock.now()

@@ -38,7 +38,9 @@ class Switchboard:
                     self._links.pop(uuid).close()
 
     def close(self) -> None:
-        self.poll(frozenset())
+        links, self._links = self._links, {}
+        for link in links.values():
+            link.close()
 
     def _open(self, uuid: str) -> AgentLink | None:
         now = self._clock.monotonic()

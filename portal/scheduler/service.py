@@ -8,15 +8,12 @@ from filelock import FileLock, Timeout
 
 from gpuadmin import telemetry
 from gpuadmin.drivers.clock import Clock
-from gpuadmin.inventory import record_unreachable
-from gpuadmin.locking import changing, save_changes
-from gpuadmin.looping import Loop, Task, in_thread
-from gpuadmin.models import Host
+from gpuadmin.looping import Loop, Task
 from gpuadmin.stock import all_hosts
-from gpuadmin.worker import HostWorker
 from portal.actions import receipts
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
+from portal.scheduler.crew import Crew
 from portal.scheduler.mailer import AlertMailer, NoticeMailer
 from portal.scheduler.webhooks import WebhookPoster
 
@@ -24,7 +21,6 @@ from portal.scheduler.webhooks import WebhookPoster
 CHECK_SECONDS = 1.0
 HEARTBEAT = timedelta(seconds=5)
 STOP_SECONDS = 3.0
-HUNG_AFTER_SECONDS = 45
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +33,7 @@ class Scheduler:
         couriers: list[Task] = [AlertMailer(self._clock), NoticeMailer(self._clock), WebhookPoster(self._clock)]
         self._couriers = {Loop(type(courier).__name__): courier for courier in couriers}
         self._agenda = Agenda(self._clock)
-        self._workers: dict[int, Loop] = {}
+        self._crew = Crew(self._clock)
         # The kernel frees this when its holder dies, however it dies.
         self._lock = FileLock(settings.DATA_DIR / "scheduler.lock", thread_local=False)
         self._standing_by = False
@@ -50,8 +46,7 @@ class Scheduler:
         self._loop.wake()
 
     def wake_worker(self, host_id: int) -> None:
-        if worker := self._workers.get(host_id):
-            worker.wake()
+        self._crew.wake(host_id)
 
     def stop(self) -> None:
         """Leaves every GPU where it is."""
@@ -62,18 +57,18 @@ class Scheduler:
         if not self.take_charge():
             return CHECK_SECONDS
         hosts = {host.pk: host for host in all_hosts()}
-        self._staff_hosts(hosts)
+        self._crew.staff(hosts)
         for host_id in self._agenda.run_due_passes(hosts.values()):
-            self._workers[host_id].wake()
+            self._crew.wake(host_id)
         self._beat()
         return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
 
     def close(self) -> None:
-        for loop in [*self._couriers, *self._workers.values()]:
+        for loop in [*self._couriers, *self._crew.loops]:
             loop.stop()
         deadline = self._clock.monotonic() + STOP_SECONDS
         # Couriers too, so that what has just been sent is also marked as sent.
-        for loop in [*self._workers.values(), *(self._couriers if self._lock.is_locked else ())]:
+        for loop in [*self._crew.loops, *(self._couriers if self._lock.is_locked else ())]:
             loop.join(deadline - self._clock.monotonic())
         if self._lock.is_locked:
             SchedulerHeartbeat.objects.all().delete()
@@ -91,20 +86,6 @@ class Scheduler:
             for loop, courier in self._couriers.items():
                 loop.start(courier)
         return True
-
-    def _staff_hosts(self, hosts: dict[int, Host]) -> None:
-        for host_id in self._workers.keys() - hosts.keys():
-            self._workers.pop(host_id).stop()
-        for host_id, worker in self._workers.items():
-            # libvirt's calls have no timeout, and a worker inside one cannot speak for itself.
-            if worker.seconds_in_this_step > HUNG_AFTER_SECONDS and hosts[host_id].state != Host.State.UNREACHABLE:
-                record_unreachable(host_id, f"libvirt has not answered for {HUNG_AFTER_SECONDS} seconds.")
-        for host_id in hosts.keys() - self._workers.keys():
-            with changing(host_id) as host:
-                # Whatever was last recorded of it may be days old.
-                save_changes(host, state=Host.State.CONNECTING, problem="")
-            loop = self._workers[host_id] = Loop(f"host {host.name}")
-            loop.start(HostWorker(host, self._clock, in_thread, loop.wake))
 
     def _beat(self) -> None:
         if self._clock.monotonic() >= self._beat_due:

@@ -1,10 +1,11 @@
 """What goes wrong on real hardware, on real libvirt."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from gpuadmin.drivers.interface import DriverError
 from gpuadmin.drivers.libvirt.documents import hostdev_xml, listed_devices
 from tests.rig.machine import AUDIO, FIRST, SECOND
 from tests.support.portal import portal_on
@@ -185,3 +186,17 @@ def test_a_cold_plug_restarts_the_vm_with_the_card_and_again_without(rig, open_p
     portal.alice.await_state(portal.alice.release(alices), "finished")
     rig.vm1.await_boot(boot_id)
     assert (rig.vm1.gpus(), rig.vm1.domain.XMLDesc(SAVED)) == ([], saved)
+
+
+def test_a_second_client_is_refused_the_agents_port_until_the_first_has_let_go(rig):
+    from gpuadmin.drivers.libvirt.driver import LibvirtDriver
+
+    rig.start_agents()
+    with ExitStack() as stack:
+        first, second = (stack.enter_context(closing(LibvirtDriver(rig.uri, lambda: None))) for _ in range(2))
+        with closing(first.open_channel(rig.vm1.uuid)) as channel:
+            with pytest.raises(DriverError, match="Active channel stream exists"):
+                second.open_channel(rig.vm1.uuid)
+            wait_for(lambda: b"hello" in channel.read(1), "a greeting on the first")
+        with closing(second.open_channel(rig.vm1.uuid)) as channel:
+            wait_for(lambda: b"hello" in channel.read(1), "a greeting on the second")

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from gpuadmin.drivers.simulated.host import SimulatedHost
 from tests.support.waiting import wait_for
 
-URI = "sim://hangs?gpus=2&vms=4&plug_ms=0"
 ADD_HOST = """
 from django.utils import timezone
 from portal.actions import hardware
@@ -14,14 +13,15 @@ hardware.add_host(None, "deaf", {uri!r}, now=timezone.now())
 """
 
 
-def add_simulated_host(portal):
-    """Returns a function that makes its every call hang, or answer again."""
-    assert portal.server.manage("add_host", "hangs", URI).returncode == 0
-    host = SimulatedHost(URI, portal.server.data_dir / "simulator")
+def add_simulated_host(portal, fault="hangs"):
+    """Returns a function that turns the fault on or off. The host is named after it."""
+    uri = f"sim://{fault}?gpus=2&vms=4&plug_ms=0"
+    assert portal.server.manage("add_host", fault, uri).returncode == 0
+    host = SimulatedHost(uri, portal.server.data_dir / "simulator")
 
     def set_hanging(hangs):
         with host.edit() as state:
-            state.hangs = hangs
+            setattr(state, fault, hangs)
 
     return set_hanging
 

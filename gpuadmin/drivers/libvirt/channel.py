@@ -18,8 +18,9 @@ class StreamChannel:
         self._buffer = bytearray()
         self._ended = False
         self._stream = connection.newStream(libvirt.VIR_STREAM_NONBLOCK)
-        # Forced, because libvirtd may not yet have noticed that our previous connection died.
-        domain.openChannel(AGENT_PORT, self._stream, libvirt.VIR_DOMAIN_CHANNEL_FORCE)
+        # Never forced: in libvirt 9.0, that can leave the other client's call unanswered for good, or crash libvirtd.
+        # A dead connection of our own gives the port up once libvirtd's keepalive misses it.
+        domain.openChannel(AGENT_PORT, self._stream)
         self._stream.eventAddCallback(STREAM_EVENTS, self._receive, None)
 
     def read(self, timeout: float) -> bytes:

@@ -127,7 +127,8 @@ class SimulatedDriver:
         """A file needs no goodbye."""
 
     def _state(self) -> HostState:
-        while (state := self._host.read()).hangs:
+        is_lost = self._host.read().loses_calls
+        while (state := self._host.read()).hangs or is_lost:
             time.sleep(0.1)
         if not state.reachable:
             raise HostUnreachable("The simulated host is switched off.")

@@ -101,6 +101,8 @@ class HostState(BaseModel):
     reachable: bool = True
     # Every call to the host waits for as long as this is set.
     hangs: bool = False
+    # A call that is made while this is set never returns.
+    loses_calls: bool = False
     gpus: dict[str, SimulatedGpu]
     vms: dict[str, SimulatedVm]
 
