@@ -1,16 +1,21 @@
 """What manage.py runs."""
 
+import io
 import os
 import sys
 
 
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "biocloud.settings")
+    # A name that the terminal's encoding lacks must not stop a command half way.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # The demo has a database of its own, so this must be known before the settings load.
     if sys.argv[1:2] == ["serve"] and "--demo" in sys.argv:
         os.environ["BIOCLOUD_DEMO"] = "1"
-        for setting_of_the_real_lab in ("BIOCLOUD_URL", "DATABASE_URL", "EMAIL_URL"):
-            os.environ.pop(setting_of_the_real_lab, None)
+        of_the_real_lab = ("BIOCLOUD_URL", "BIOCLOUD_OIDC_", "DATABASE_URL", "EMAIL_URL")
+        for name in [name for name in os.environ if name.startswith(of_the_real_lab)]:
+            del os.environ[name]
     try:
         from django.conf import settings
         from django.core.exceptions import ImproperlyConfigured

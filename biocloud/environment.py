@@ -1,5 +1,6 @@
 """Reads the settings that a lab chooses, and stops with a message that names a wrong one."""
 
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -73,6 +74,18 @@ def mail_server() -> dict[str, object]:
     with suppress(ValueError, ImproperlyConfigured):
         return dict(Env.email_url_config(text))
     raise ImproperlyConfigured("EMAIL_URL must be like smtp+tls://USER:PASSWORD@mail.lab.example:587.")
+
+
+def oidc_provider() -> dict[str, str]:
+    """Empty if the lab keeps to passwords."""
+    given = {part: env.str(f"BIOCLOUD_OIDC_{part.upper()}", "") for part in ("issuer", "client_id", "client_secret")}
+    if not any(given.values()):
+        return {}
+    if missing := [f"BIOCLOUD_OIDC_{part.upper()}" for part, value in given.items() if not value]:
+        raise ImproperlyConfigured(f"{' and '.join(missing)} must be set too, for sign-in through OpenID Connect.")
+    if not re.match(r"https://[^/]|http://(127\.0\.0\.1|localhost)([:/]|$)", given["issuer"]):
+        raise ImproperlyConfigured(f"BIOCLOUD_OIDC_ISSUER: {given['issuer']!r} must begin with https://.")
+    return given | {"name": env.str("BIOCLOUD_OIDC_NAME", "") or "your institute"}
 
 
 def time_zone() -> str:

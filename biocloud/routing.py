@@ -8,7 +8,7 @@ from django.urls import path, re_path
 from biocloud.lifespan import Lifespan
 from biocloud.pooled import PooledHandler
 from portal.live.broadcaster import Broadcaster
-from portal.live.consumer import HomeConsumer
+from portal.live.consumer import PageConsumer
 from portal.live.watcher import Watcher
 
 
@@ -20,9 +20,9 @@ class NoSuchSocket(AsyncWebsocketConsumer):
 def build_application(django_application: Any) -> ProtocolTypeRouter:
     broadcaster, watcher = Broadcaster(), Watcher()
     # Django's types expect views here, where Channels takes applications.
-    home: Any = HomeConsumer.as_asgi(broadcaster=broadcaster)
+    page: Any = PageConsumer.as_asgi(broadcaster=broadcaster)
     refusal: Any = NoSuchSocket.as_asgi()
-    sockets: list[Any] = [path("live/", home), re_path("", refusal)]
+    sockets: list[Any] = [path("live/", page), re_path("", refusal)]
     api = PooledHandler(watcher)
 
     async def http(scope: Any, receive: Any, send: Any) -> None:

@@ -1,4 +1,4 @@
-"""Carries out the errands that commands have stored for one host."""
+"""Carries out the errands that pages and commands have stored for one host."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from gpuadmin import precompiled
-from gpuadmin.drivers.interface import Driver, DriverError
+from gpuadmin.drivers.interface import Driver
 from gpuadmin.locking import save_changes
 from gpuadmin.looping import Launch
 from gpuadmin.models import Errand, Host
+from gpuadmin.preparing import apply_preparation, plan_preparation
 
 _errands_of = precompiled.instances(lambda host: Errand.objects.filter(host=host))
 
@@ -25,18 +26,21 @@ def examine(driver: Driver) -> dict[str, Any]:
     }
 
 
-def read_saved_xml(driver: Driver, uuid: str) -> str | None:
-    """With its secrets, such as a VNC password, or writing it back would erase them."""
-    return driver.definition(uuid, with_secrets=True).saved
+def start_vm(driver: Driver, uuid: str) -> None:
+    driver.start(uuid, ())
 
 
-def redefine(driver: Driver, uuid: str, expected: str, xml: str) -> None:
-    if read_saved_xml(driver, uuid) != expected:
-        raise DriverError("The VM's XML has changed since it was read, and was left as it is. Run this again.")
-    driver.redefine(uuid, xml)
+def shut_down_vm(driver: Driver, uuid: str) -> None:
+    driver.shut_down(uuid, force=False)
 
 
-KINDS: dict[str, Callable[..., Any]] = {work.__name__: work for work in (examine, read_saved_xml, redefine)}
+def cut_power(driver: Driver, uuid: str) -> None:
+    driver.shut_down(uuid, force=True)
+
+
+KINDS: dict[str, Callable[..., Any]] = {
+    work.__name__: work for work in (examine, plan_preparation, apply_preparation, start_vm, shut_down_vm, cut_power)
+}
 
 
 class ErrandRunner:

@@ -127,6 +127,10 @@ class Gpu(models.Model):
         return f"{self.model} at {self.address}"
 
     @property
+    def short_address(self) -> str:
+        return self.address.removeprefix("0000:")
+
+    @property
     def memory_bytes(self) -> int | None:
         return self.known_memory_bytes or self.reported_memory_bytes
 
@@ -193,6 +197,8 @@ class Attachment(models.Model):
     # Claimed by the guest, and so never the ground for ownership or charges.
     reported_uuid = models.CharField(max_length=64, blank=True)
     reported_processes = models.JSONField(default=list, blank=True)
+    # The names of the first few programs that used it.
+    seen_programs = models.JSONField(default=list, blank=True)
     # The last reading of its utilisation, the last that showed work, and the first since a gap in them.
     sampled_at = models.DateTimeField(null=True, blank=True)
     busy_at = models.DateTimeField(null=True, blank=True)
@@ -211,26 +217,35 @@ class Attachment(models.Model):
 
 
 class Sample(models.Model):
-    """One reading from inside the guest. Null means unknown, never zero."""
+    """One reading from inside the guest, or several rolled into one. Null means unknown, never zero."""
 
     attachment = models.ForeignKey(Attachment, models.CASCADE, related_name="samples", db_index=False)
-    taken_at = models.DateTimeField(db_index=True)
+    taken_at = models.DateTimeField()
+    # Zero for a reading. Otherwise it stands for the readings of this many seconds, from `taken_at` on.
+    span_seconds = models.PositiveIntegerField(default=0)
+    # The time between its readings, without the gaps; and the part of it that showed work.
+    observed_seconds = models.FloatField(default=0)
+    busy_seconds = models.FloatField(default=0)
     utilization = models.PositiveSmallIntegerField(null=True)
     memory_used_bytes = models.PositiveBigIntegerField(null=True)
     temperature_celsius = models.PositiveSmallIntegerField(null=True)
     power_watts = models.FloatField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["attachment", "taken_at"], name="samples_of_attachment")]
+        indexes = [
+            models.Index(fields=["attachment", "taken_at"], name="samples_of_attachment"),
+            models.Index(fields=["span_seconds", "taken_at"], name="samples_by_age"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.utilization}% at {self.taken_at}"
 
 
 class Errand(models.Model):
-    """Something that a command wants of libvirt. Only the host's worker may call it, so the wish is stored."""
+    """What a page or a command wants of libvirt. Only the host's worker may call it, so the wish is stored."""
 
     host = models.ForeignKey(Host, models.CASCADE, related_name="errands")
+    vm = models.ForeignKey(Vm, models.CASCADE, null=True, blank=True, related_name="errands")
     kind = models.CharField(max_length=32)
     arguments = models.JSONField()
     # Whoever asked has given up by then, and must not be surprised later.

@@ -1,25 +1,48 @@
 """Stores what agents report, and reads it back."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from gpuadmin import precompiled
 from gpuadmin.agent.protocol import Reading
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Sample
 
 INTERVAL = timedelta(seconds=2)
 FRESH_FOR = timedelta(seconds=10)
-KEPT_FOR = timedelta(days=1)
+MOST_PROGRAMS = 20
 # Jobs pause between models and batches.
 LONGEST_BREATHER = timedelta(minutes=5)
 
 
+class Point(NamedTuple):
+    """A sample as a plain row. Thousands of model instances would take too long."""
+
+    attachment_id: int
+    taken_at: datetime
+    span_seconds: int
+    utilization: int | None
+    memory_used_bytes: int | None
+    temperature_celsius: int | None
+    power_watts: float | None
+
+
+_readings_since = precompiled.rows(
+    Point, lambda since: Sample.objects.filter(span_seconds=0, taken_at__gte=since).order_by("taken_at")
+)
+
+
 def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
+    counts = reading.utilization is not None and attachment.released_at is None and _is_fresh(attachment, now)
+    seconds = max(0, (now - (attachment.sampled_at or now)).total_seconds()) if counts else 0
+    programs = dict.fromkeys([*attachment.seen_programs, *(process.name for process in reading.processes)])
     # Our own clock stamps the sample; a guest's may be anywhere.
     Sample.objects.create(
         attachment=attachment,
         taken_at=now,
+        observed_seconds=seconds,
+        busy_seconds=seconds if reading.utilization else 0,
         utilization=reading.utilization,
         memory_used_bytes=reading.memory_used,
         temperature_celsius=reading.temperature,
@@ -29,6 +52,7 @@ def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
         attachment,
         reported_uuid=reading.uuid or attachment.reported_uuid,
         reported_processes=[process.model_dump() for process in reading.processes],
+        seen_programs=list(programs)[:MOST_PROGRAMS],
         **_activity(attachment, reading.utilization, now),
     )
     if reading.memory_total:
@@ -55,16 +79,18 @@ def may_be_at_work(attachment: Attachment, now: datetime, listening_since: datet
     return busy_at is not None and (attachment.sampled_at or now) - busy_at < LONGEST_BREATHER
 
 
-def samples_since(attachments: Iterable[Attachment], since: datetime) -> dict[int, list[Sample]]:
-    """Attachment id -> its samples, oldest first."""
+def readings_since(since: datetime) -> dict[int, list[Point]]:
+    """Attachment id -> its readings, oldest first."""
     found = defaultdict(list)
-    for sample in Sample.objects.filter(attachment__in=attachments, taken_at__gte=since).order_by("taken_at"):
-        found[sample.attachment_id].append(sample)
+    for point in _readings_since(since):
+        found[point.attachment_id].append(point)
     return found
 
 
-def prune(now: datetime) -> None:
-    Sample.objects.filter(taken_at__lt=now - KEPT_FOR).delete()
+def history(attachment: Attachment, since: datetime) -> list[Point]:
+    """Oldest first, at whatever resolution is still kept."""
+    samples = attachment.samples.filter(taken_at__gte=since).order_by("taken_at")
+    return [Point._make(row) for row in samples.values_list(*Point._fields)]
 
 
 def _is_fresh(attachment: Attachment, now: datetime) -> bool:

@@ -1,15 +1,17 @@
 """What pages and the API show of the lab, in a number of queries that does not grow with the queue."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.contrib.auth.models import User
-from django.db.models import Count
+from django.db.models import Count, F, Window
+from django.db.models.functions import RowNumber
 
 from gpuadmin import telemetry
 from gpuadmin.availability import GpuState, gpu_obstacle, gpu_state
-from gpuadmin.models import Attachment, Gpu, Host, Sample
+from gpuadmin.models import Attachment, Gpu, Host
+from gpuadmin.telemetry import Point
 from portal.models import WAITING_STATES, Alert, MaintenanceWindow, Reservation, SchedulerHeartbeat, State
 from portal.moments import describe_moment
 
@@ -23,7 +25,7 @@ class GpuStatus:
     gpu: Gpu
     attachment: Attachment | None
     reservation: Reservation | None
-    samples: list[Sample]
+    samples: list[Point]
     now: datetime
     # The one that is in force, if any.
     maintenance: MaintenanceWindow | None = None
@@ -34,11 +36,17 @@ class GpuStatus:
         return GpuState.MAINTENANCE if state == GpuState.FREE and self.maintenance else state
 
     @property
-    def latest(self) -> Sample | None:
+    def latest(self) -> Point | None:
         """None unless it is fresh: an old reading would pass a silent agent off as an idle card."""
         if self.samples and self.now - self.samples[-1].taken_at <= telemetry.FRESH_FOR:
             return self.samples[-1]
         return None
+
+    @property
+    def is_surely_unused(self) -> bool:
+        """So that releasing it can stop no program, and restart no VM."""
+        held, latest = self.attachment, self.latest
+        return bool(held and latest and latest.utilization == 0 and not held.reported_processes and not held.cold)
 
     @property
     def warning(self) -> str:
@@ -80,14 +88,29 @@ class Lab:
     hosts: list[HostOverview]
     scheduler_is_running: bool
     alerts: list[Alert]
-    administrator_ids: set[int]
 
     @property
     def hosts_with_plans(self) -> list[HostOverview]:
         return [host for host in self.hosts if host.bookings or host.maintenance]
 
+    @property
+    def statuses(self) -> list[GpuStatus]:
+        return [status for host in self.hosts for status in host.gpus]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        states = Counter(status.state for status in self.statuses)
+        in_use = states[GpuState.ATTACHING] + states[GpuState.ATTACHED] + states[GpuState.DETACHING]
+        return {
+            "GPUs in use": in_use,
+            "Free": states[GpuState.FREE],
+            "Out of service": states.total() - in_use - states[GpuState.FREE],
+            "Waiting": sum(host.queue_length for host in self.hosts),
+            "Booked ahead": sum(host.booking_count for host in self.hosts),
+        }
+
     def gpus_of(self, reservation: Reservation) -> list[GpuStatus]:
-        return [status for host in self.hosts for status in host.gpus if status.reservation == reservation]
+        return [status for status in self.statuses if status.reservation == reservation]
 
 
 def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = telemetry.FRESH_FOR) -> list[GpuStatus]:
@@ -99,7 +122,7 @@ def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = teleme
         .select_related("vm")
         .prefetch_related("reservations__user")
     }
-    samples = telemetry.samples_since(attachments.values(), now - history)
+    samples = telemetry.readings_since(now - history)
     in_force = list(MaintenanceWindow.objects.filter(start__lte=now, end__gt=now))
     statuses = []
     for gpu in gpus:
@@ -115,29 +138,34 @@ def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = teleme
 def look_at_lab(now: datetime) -> Lab:
     statuses = gpu_statuses(Gpu.objects.select_related("host"), now, CHART_WINDOW)
     shown = [status for status in statuses if status.gpu.enabled or status.attachment]
-    waiting = Reservation.objects.filter(state__in=WAITING_STATES).select_related("user")
-    counts = {
-        (host, state): count
-        for host, state, count in waiting.values_list("vm__host", "state").annotate(Count("pk")).order_by()
-    }
     windows = list(MaintenanceWindow.objects.filter(end__gt=now).select_related("gpu"))
+    lists = [F("vm__host"), F("state")]
+    order = [F("queue_position").asc(nulls_last=True), F("booked_start").asc(), F("pk").asc()]
+    heads = (
+        Reservation.objects.filter(state__in=WAITING_STATES)
+        .annotate(rank=Window(RowNumber(), lists, order), length=Window(Count("pk"), lists))
+        .filter(rank__lte=ROWS_SHOWN)
+        .order_by("rank")
+        .values_list("pk", "vm__host", "state", "length")
+    )
+    heads_of = defaultdict(list)
+    for pk, host_id, state, length in heads:
+        heads_of[host_id, state].append((pk, length))
+    waiting = Reservation.objects.select_related("user").in_bulk([head[0] for head in heads])
 
-    def first(host: Host, state: State, order: str) -> tuple[list[Reservation], int]:
-        count = counts.get((host.pk, state), 0)
-        return list(
-            waiting.filter(vm__host=host, state=state).order_by(order, "pk")[:ROWS_SHOWN] if count else ()
-        ), count
+    def first(host: Host, state: State) -> tuple[list[Reservation], int]:
+        rows = heads_of[host.pk, state]
+        return [waiting[pk] for pk, _ in rows], rows[0][1] if rows else 0
 
     hosts = [
         HostOverview(
             host,
             [status for status in shown if status.gpu.host_id == host.pk],
-            *first(host, State.QUEUED, "queue_position"),
-            *first(host, State.BOOKED, "booked_start"),
+            *first(host, State.QUEUED),
+            *first(host, State.BOOKED),
             [window for window in windows if window.host_id == host.pk],
         )
         for host in Host.objects.all()
     ]
     alerts = list(Alert.objects.filter(cleared_at=None).select_related("host"))
-    administrator_ids = set(User.objects.filter(is_staff=True).values_list("pk", flat=True))
-    return Lab(now, hosts, SchedulerHeartbeat.is_fresh(now), alerts, administrator_ids)
+    return Lab(now, hosts, SchedulerHeartbeat.is_fresh(now), alerts)

@@ -3,7 +3,9 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from django.apps import apps
 from django.core.cache import cache
+from django.test import Client
 from django.utils import timezone
 from hypothesis import settings as hypothesis_settings
 
@@ -22,12 +24,15 @@ def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="count a skipped test as a failure")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def slowness(item):
         return [item.get_closest_marker(name) is not None for name in ("rig", "browser", "slow")]
 
-    # The emulator takes a whole core, so it is started last.
     items.sort(key=slowness)
+    for item in items:
+        # There is one rig, and it takes a whole core. The other tests run beside it, a file at a time.
+        item.add_marker(pytest.mark.xdist_group("rig" if item.get_closest_marker("rig") else item.path.stem))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if any(slowness(item))])
         items[:] = [item for item in items if not any(slowness(item))]
@@ -35,7 +40,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.config.getoption("--fail-on-skip") and reporter.stats.get("skipped"):
+    is_worker = hasattr(session.config, "workerinput")
+    if session.config.getoption("--fail-on-skip") and not is_worker and reporter.stats.get("skipped"):
         reporter.write_line("\nFAILED: some tests were skipped.", red=True)
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -85,3 +91,20 @@ def browser():
         pytest.skip("Chromium is not installed.")
     with chromium(path) as browser:
         yield browser
+
+
+@pytest.fixture
+def everything():
+    """Every row of the lab, to show that a refusal changed nothing."""
+    models = [model for app in ("portal", "gpuadmin", "knox") for model in apps.get_app_config(app).get_models()]
+    return lambda: {model.__name__: list(model.objects.values()) for model in models}
+
+
+@pytest.fixture
+def visit():
+    def signed_in(user):
+        client = Client()
+        client.force_login(user)
+        return client
+
+    return signed_in

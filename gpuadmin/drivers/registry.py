@@ -1,5 +1,6 @@
 """Chooses the driver for a host's URI."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -10,6 +11,10 @@ from gpuadmin.drivers.simulated.driver import SimulatedDriver
 from gpuadmin.drivers.simulated.host import SimulatedHost, parse_uri
 
 INSTALL_LIBVIRT = "sudo apt-get install libvirt-dev pkg-config gcc python3-dev"
+# Neither the user nor the host may begin with a dash, which ssh would take for an option.
+PLAIN_URI = re.compile(
+    r"qemu:///system|qemu\+(ssh|tls|tcp)://(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/system", re.ASCII
+)
 
 
 def is_simulated(uri: str) -> bool:
@@ -33,6 +38,15 @@ def check_uri(uri: str) -> None:
         )
     if parts.path != "/system":
         raise ValueError(f"{uri!r} must name /system: only libvirt's system instance can pass a GPU through.")
+
+
+def check_plain_uri(uri: str) -> None:
+    """For one from a web page. libvirt's options and its other transports can name a program to run or a file."""
+    if not is_simulated(uri) and not PLAIN_URI.fullmatch(uri):
+        raise ValueError(
+            "Only qemu:///system, or qemu+ssh, qemu+tls or qemu+tcp with a user, a host and a port, can be entered "
+            "here, because other options can run programs. Use `manage.py add_host` or `set_host_uri` for those."
+        )
 
 
 def connect(uri: str, *, on_change: Callable[[], None], simulator_dir: Path, clock: Clock) -> Driver:

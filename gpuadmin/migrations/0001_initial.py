@@ -39,24 +39,6 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
-            name="Errand",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("kind", models.CharField(max_length=32)),
-                ("arguments", models.JSONField()),
-                ("expires_at", models.DateTimeField()),
-                ("done", models.BooleanField(default=False)),
-                ("result", models.JSONField(blank=True, null=True)),
-                ("problem", models.TextField(blank=True)),
-                (
-                    "host",
-                    models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE, related_name="errands", to="gpuadmin.host"
-                    ),
-                ),
-            ],
-        ),
-        migrations.CreateModel(
             name="Vm",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -196,6 +178,34 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Errand",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("kind", models.CharField(max_length=32)),
+                ("arguments", models.JSONField()),
+                ("expires_at", models.DateTimeField()),
+                ("done", models.BooleanField(default=False)),
+                ("result", models.JSONField(blank=True, null=True)),
+                ("problem", models.TextField(blank=True)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="errands", to="gpuadmin.host"
+                    ),
+                ),
+                (
+                    "vm",
+                    models.ForeignKey(
+                        blank=True,
+                        null=True,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="errands",
+                        to="gpuadmin.vm",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Attachment",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -249,6 +259,7 @@ class Migration(migrations.Migration):
                 ("detach_began_at", models.DateTimeField(blank=True, null=True)),
                 ("reported_uuid", models.CharField(blank=True, max_length=64)),
                 ("reported_processes", models.JSONField(blank=True, default=list)),
+                ("seen_programs", models.JSONField(blank=True, default=list)),
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
                 ("busy_at", models.DateTimeField(blank=True, null=True)),
                 ("watched_since", models.DateTimeField(blank=True, null=True)),
@@ -273,7 +284,10 @@ class Migration(migrations.Migration):
             name="Sample",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("taken_at", models.DateTimeField(db_index=True)),
+                ("taken_at", models.DateTimeField()),
+                ("span_seconds", models.PositiveIntegerField(default=0)),
+                ("observed_seconds", models.FloatField(default=0)),
+                ("busy_seconds", models.FloatField(default=0)),
                 ("utilization", models.PositiveSmallIntegerField(null=True)),
                 ("memory_used_bytes", models.PositiveBigIntegerField(null=True)),
                 ("temperature_celsius", models.PositiveSmallIntegerField(null=True)),
@@ -289,7 +303,10 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
-                "indexes": [models.Index(fields=["attachment", "taken_at"], name="samples_of_attachment")],
+                "indexes": [
+                    models.Index(fields=["attachment", "taken_at"], name="samples_of_attachment"),
+                    models.Index(fields=["span_seconds", "taken_at"], name="samples_by_age"),
+                ],
             },
         ),
         migrations.AddConstraint(

@@ -11,6 +11,10 @@ class Finding:
     # False for advice: hand-overs work without it.
     blocks: bool = True
 
+    @property
+    def needs_preparation(self) -> bool:
+        return self.fix.startswith("Run `manage.py prepare_vm")
+
 
 def size(size_bytes: int) -> str:
     return f"{size_bytes / 1024**3:g} GiB" if size_bytes >= 1024**3 else f"{size_bytes / 1024**2:g} MiB"

@@ -20,12 +20,12 @@ def check_host(gpus: Sequence[Gpu]) -> Iterator[Finding]:
             "in /etc/default/grub and run `update-grub`. Then reboot.",
         )
     elif not any(gpu.enabled for gpu in present):
-        yield Finding("No GPU is enabled.", "Enable those to share at /admin/gpuadmin/gpu/.")
+        yield Finding("No GPU is enabled.", "Enable those to share at /manage/hosts/.")
 
 
 def check_gpu(gpu: Gpu, attachment: Attachment | None, host_drivers: Mapping[str, str]) -> Iterator[Finding]:
     """`host_drivers` maps the addresses of the card and its companions to their drivers."""
-    page = f"/admin/gpuadmin/gpu/{gpu.pk}/change/"
+    page = f"/manage/gpus/{gpu.pk}/"
     if not gpu.present:
         yield Finding("It is no longer in the host.", f"Put it back, or disable it at {page}.")
         return

@@ -54,7 +54,7 @@ def _lacks(vm: Vm, setup: Setup, needs: Needs) -> Iterator[str]:
 
 def _check_agent(vm: Vm) -> Iterator[Finding]:
     if vm.agentless:
-        fix = f"Once its agent works, clear Agentless at /admin/gpuadmin/vm/{vm.pk}/change/."
+        fix = f"Once its agent works, clear Agentless at /manage/vms/{vm.pk}/."
         yield Finding("Its agent is ignored, so its GPUs are unplugged with no drain.", fix, blocks=False)
     elif vm.agent == Vm.Agent.NONE:
         problem = "No agent has greeted from it, so its GPUs are unplugged with no drain, which hangs NVIDIA's driver."

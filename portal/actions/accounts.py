@@ -1,23 +1,158 @@
-from collections.abc import Iterable
-from datetime import datetime
+"""Accounts, and the ways into them. They are disabled, never deleted."""
 
-from django.contrib.auth.models import User
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.contrib.auth import SESSION_KEY
+from django.contrib.auth.models import Group, User
+from django.contrib.sessions.models import Session
 from django.db import transaction
+from django.db.models import Q
+from knox.models import AuthToken
 
+from gpuadmin.locking import announce_everywhere
+from gpuadmin.models import Vm
+from portal import links
 from portal.access import require_administrator
-from portal.actions import audit
-from portal.refusals import Conflict
+from portal.actions import audit, hardware
+from portal.models import Identity, PasswordMail, Policy, Preferences
+from portal.refusals import Conflict, Forbidden
+
+# So that a stranger cannot fill someone's mailbox.
+RESETS_APART = timedelta(minutes=5)
 
 
 @transaction.atomic
-def save_account(actor: User, account: User, changed_fields: Iterable[str], *, now: datetime) -> None:
-    """The scheduler ends a disabled account's reservations at its next pass."""
+def save_account(actor: User | None, account: User, changed_fields: Iterable[str], *, now: datetime) -> None:
+    """Disabling one ends its tokens, sessions and feed here, and its reservations in the scheduler's next pass."""
     require_administrator(actor)
-    if account.pk == actor.pk and not (account.is_active and account.is_staff):
+    if actor is not None and account.pk == actor.pk and not (account.is_active and account.is_staff):
         raise Conflict("You would lock yourself out. Ask another administrator to do that.")
     is_new = account.pk is None
+    if not is_new and not account.is_active:
+        announce_everywhere()
+        _shut_out(account, now)
     account.save()
     if is_new:
         audit.record(actor, "account.added", f"{account.username}.", now)
     else:
         audit.record(actor, "account.changed", f"{account.username}: {', '.join(changed_fields)}.", now)
+
+
+@transaction.atomic
+def save_person(
+    actor: User | None,
+    account: User,
+    changed_fields: Collection[str],
+    groups: Iterable[Group],
+    vms: Iterable[Vm],
+    *,
+    now: datetime,
+) -> None:
+    """An account, with all of its groups and VMs."""
+    require_administrator(actor)
+    announce_everywhere()
+    if account.pk is None:
+        account.set_unusable_password()
+    if account.pk is None or changed_fields:
+        save_account(actor, account, changed_fields, now=now)
+    account.groups.set(groups)
+    had, wanted = set(account.vms.all()), set(vms)
+    for vm in had - wanted:
+        hardware.change_vm(actor, vm, owner=None, now=now)
+    for vm in wanted - had:
+        vm.refresh_from_db()
+        if vm.owner is not None:
+            raise Conflict(f"{vm.name} belongs to {vm.owner.username}.", field="vms")
+        hardware.change_vm(actor, vm, owner=account, now=now)
+
+
+@transaction.atomic
+def make_first_administrator(account: User, *, now: datetime) -> None:
+    # Any row would do, to keep two from both being first.
+    Policy.objects.select_for_update().get(pk=Policy.current().pk)
+    if User.objects.filter(is_staff=True).exists():
+        raise Conflict("This lab already has an administrator.")
+    account.is_staff = True
+    save_account(None, account, (), now=now)
+
+
+@transaction.atomic
+def issue_link(actor: User | None, account: User, *, now: datetime) -> tuple[str, bool]:
+    """Returns the path at which they can choose a password, and whether it will also be mailed to them."""
+    require_administrator(actor)
+    if not account.is_active:
+        raise Conflict(f"The account of {account.username} is disabled.")
+    audit.record(actor, "account.link_issued", f"{account.username}.", now)
+    will_be_mailed = settings.SENDS_MAIL and bool(account.email)
+    if will_be_mailed:
+        _owe_mail(account, now, is_invitation=account.last_login is None)
+    return links.password_path(account), will_be_mailed
+
+
+@transaction.atomic
+def ask_for_reset(name_or_address: str, *, now: datetime) -> None:
+    """For anyone. It never says whether there is such an account."""
+    named = Q(username__iexact=name_or_address) | Q(email__iexact=name_or_address)
+    just_asked = PasswordMail.objects.filter(asked_at__gt=now - RESETS_APART).values("user")
+    for account in User.objects.filter(named, is_active=True).exclude(email="").exclude(pk__in=just_asked):
+        _owe_mail(account, now, is_invitation=False)
+
+
+@transaction.atomic
+def set_password(account: User, password: str, *, now: datetime) -> None:
+    """By its owner. It ends their other sessions, and leaves their tokens."""
+    account.set_password(password)
+    account.save(update_fields=["password"])
+    audit.record(account, "account.password_set", f"{account.username}.", now)
+
+
+@transaction.atomic
+def recognise(issuer: str, subject: str, verified_email: str, *, now: datetime) -> User:
+    """Whose account this is. The first time, that is told by an address that the provider has verified."""
+    if known := Identity.objects.filter(issuer=issuer, subject=subject).select_related("user").first():
+        account = known.user
+    else:
+        matching = list(User.objects.filter(email__iexact=verified_email)) if verified_email else []
+        if len(matching) != 1:
+            raise Forbidden(
+                "No account here is known to be yours. Ask an administrator for an invitation. "
+                "If you have an account, sign in with its password, and connect it under Settings."
+            )
+        account = matching[0]
+        connect(account, issuer, subject, now=now)
+    if not account.is_active:
+        raise Forbidden("Your account here is disabled.")
+    return account
+
+
+@transaction.atomic
+def connect(account: User, issuer: str, subject: str, *, now: datetime) -> None:
+    taken = Identity.objects.filter(Q(subject=subject) | Q(user=account), issuer=issuer)
+    if taken.filter(subject=subject, user=account).exists():
+        return
+    if taken.exists():
+        raise Forbidden("That sign-in belongs to another account here, or this account to another sign-in.")
+    Identity.objects.create(user=account, issuer=issuer, subject=subject)
+    audit.record(account, "account.connected", f"{account.username} is {subject} at {issuer}.", now)
+
+
+@transaction.atomic
+def disconnect(account: User, *, now: datetime) -> None:
+    if account.identities.all().delete()[0]:
+        audit.record(account, "account.disconnected", f"{account.username}.", now)
+
+
+def _owe_mail(account: User, now: datetime, *, is_invitation: bool) -> None:
+    owed = {"is_invitation": is_invitation, "asked_at": now, "mailed_at": None}
+    PasswordMail.objects.update_or_create(user=account, defaults=owed)
+
+
+def _shut_out(account: User, now: datetime) -> None:
+    """Deleted, and not only refused, so that none comes back to life if the account is enabled again."""
+    AuthToken.objects.filter(user=account).delete()
+    Preferences.objects.filter(user=account).update(feed_key="")
+    for session in Session.objects.filter(expire_date__gt=now):
+        if session.get_decoded().get(SESSION_KEY) == str(account.pk):
+            session.delete()

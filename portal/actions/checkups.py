@@ -1,28 +1,57 @@
 """What the doctor and `prepare_vm` ask the scheduler to do."""
 
+from collections.abc import Callable
+from dataclasses import asdict
 from datetime import datetime, timedelta
+from typing import Any
 
+from django.contrib.auth.models import User
 from django.db.models import Q
 
-from gpuadmin import attachments
+from gpuadmin import attachments, errands, preparing
 from gpuadmin.availability import gpu_obstacle, host_obstacle, vm_obstacle
-from gpuadmin.locking import changing
-from gpuadmin.models import Attachment, Errand, Gpu, Vm
+from gpuadmin.locking import changing, writing
+from gpuadmin.models import Attachment, Errand, Gpu, Host, Vm
+from gpuadmin.readiness.needs import needs_of
+from portal.access import require_administrator
 from portal.actions import audit
 from portal.models import Policy, Reservation, State
-from portal.refusals import Conflict
+from portal.refusals import Conflict, Invalid
 
 ERRAND_LIFE = timedelta(minutes=2)
 TRIAL_LIFE = timedelta(minutes=20)
+MOST_GPUS = 16
 
 
-def send_errand(host_id: int, kind: str, arguments: dict[str, str], *, now: datetime) -> Errand:
+def send_errand(
+    host_id: int, work: Callable[..., object], *, vm: Vm | None = None, now: datetime, **arguments: object
+) -> Errand:
+    """`work` is one of gpuadmin.errands.KINDS."""
+    if vm is not None:
+        arguments["uuid"] = str(vm.uuid)
     with changing(host_id) as host:
-        return Errand.objects.create(host=host, kind=kind, arguments=arguments, expires_at=now + ERRAND_LIFE)
+        expires_at = now + ERRAND_LIFE
+        return Errand.objects.create(host=host, vm=vm, kind=work.__name__, arguments=arguments, expires_at=expires_at)
 
 
-def record_preparation(vm: Vm, backup: str, *, now: datetime) -> None:
-    audit.record(None, "vm.prepared", f"{vm} on {vm.host}. Its earlier XML is in {backup}.", now)
+def examine(actor: User | None, host: Host, *, now: datetime) -> Errand:
+    require_administrator(actor)
+    return send_errand(host.pk, errands.examine, now=now)
+
+
+def plan_preparation(actor: User | None, vm: Vm, gpus: int, *, now: datetime) -> Errand:
+    """Changes nothing. Its result is a gpuadmin.preparing.Proposal."""
+    require_administrator(actor)
+    return send_errand(vm.host_id, preparing.plan_preparation, vm=vm, now=now, **_needs(vm, gpus))
+
+
+def apply_preparation(actor: User | None, vm: Vm, gpus: int, digest: str, *, now: datetime) -> Errand:
+    """`digest` is the proposal's. Its result is the path of the VM's earlier XML."""
+    require_administrator(actor)
+    with writing():
+        errand = send_errand(vm.host_id, preparing.apply_preparation, vm=vm, now=now, digest=digest, **_needs(vm, gpus))
+        audit.record(actor, "vm.preparation_approved", f"{vm} on {vm.host}, for {gpus} GPU(s).", now)
+        return errand
 
 
 def begin_trial(gpu: Gpu, vm: Vm, *, now: datetime) -> Attachment:
@@ -55,3 +84,12 @@ def end_trial(trial: Attachment, *, now: datetime) -> None:
         policy = Policy.current()
         only = Attachment.objects.filter(pk=trial.pk)
         attachments.release(only, now, grace=policy.drain_grace, stuck_after=policy.stuck_after)
+
+
+def _needs(vm: Vm, gpus: int) -> dict[str, Any]:
+    if not 1 <= gpus <= MOST_GPUS:
+        raise Invalid(f"The number of GPUs must be from 1 to {MOST_GPUS}.", field="gpus")
+    needs = needs_of(vm.host.gpus.all(), gpus)
+    if not needs.pool:
+        raise Conflict(f"Enable the GPUs of {vm.host.name} first. Their size decides what a VM needs.")
+    return {"needs": asdict(needs) | {"pool": sorted(needs.pool)}}

@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 
 from gpuadmin.drivers import refusals
-from gpuadmin.drivers.registry import check_uri
+from gpuadmin.drivers.registry import check_plain_uri, check_uri
 from gpuadmin.locking import announce_change, changing, locked, save_changes
 from gpuadmin.models import Gpu, Host, Vm
 from portal.access import require_administrator
@@ -31,7 +31,7 @@ def add_host(actor: User | None, name: str, uri: str, *, now: datetime) -> Host:
     with transaction.atomic():
         if Host.objects.filter(name=name).exists():
             raise Conflict(f"There is already a host named {name}.", field="name")
-        _check_new_uri(uri)
+        _check_new_uri(actor, uri)
         host = Host.objects.create(name=name, uri=uri)
         audit.record(actor, "host.added", f"{name} at {uri}.", now)
         announce_change(host)
@@ -43,7 +43,7 @@ def set_host_uri(actor: User | None, host_id: int, uri: str, *, now: datetime) -
     require_administrator(actor)
     with changing(host_id) as host:
         if uri != host.uri:
-            _check_new_uri(uri)
+            _check_new_uri(actor, uri)
             save_changes(host, uri=uri, state=Host.State.CONNECTING, problem="")
             audit.record(actor, "host.uri_set", f"{host.name} at {uri}.", now)
 
@@ -85,11 +85,13 @@ def _change(actor: User | None, row: Gpu | Vm, host: Host, changes: Mapping[str,
             audit.record(actor, f"{row._meta.model_name}.changed", f"{row} on {host}: {field} is now '{value}'.", now)
 
 
-def _check_new_uri(uri: str) -> None:
+def _check_new_uri(actor: User | None, uri: str) -> None:
     if len(uri) > URI_LENGTH:
         raise Invalid(f"A host's URI can have at most {URI_LENGTH} characters.", field="uri")
     try:
         check_uri(uri)
+        if actor is not None:
+            check_plain_uri(uri)
     except ValueError as error:
         raise Invalid(str(error), field="uri") from error
     if twin := Host.objects.filter(uri=uri).first():

@@ -15,7 +15,7 @@ from portal.moments import describe_moment
 from portal.timeline import recent_use
 
 STEP_FIELDS = (
-    *("state", "reason", "outcome", "start", "end"),
+    *("state", "reason", "outcome", "start", "end", "ended_at"),
     *("queue_position", "estimated_start", "early_drain_at", "reclaimable_at"),
 )
 
@@ -70,6 +70,7 @@ def end(
     """Ends a reservation that is waiting, attaching or active."""
     began = reservation.state == State.ACTIVE
     outcome = State.FAILED if failed else State.FINISHED if began else State.CANCELLED
+    reservation.ended_at = now
     if failed:
         notify(reservation, Notice.Kind.FAILED, reason, now)
     if reservation.state in WAITING_STATES:

@@ -14,8 +14,8 @@ from knox.models import AuthToken
 
 from portal.access import signed_in_user
 from portal.actions import rules
+from portal.forms.fields import DurationField
 from portal.refusals import Refusal
-from portal.views.fields import DurationField
 
 admin.site.site_header = admin.site.site_title = "BioCloud administration"
 admin.site.disable_action("delete_selected")

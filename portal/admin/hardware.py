@@ -14,7 +14,7 @@ from portal.refusals import Refusal
 
 @admin.register(Host)
 class HostAdmin(ActionAdmin):
-    """Hosts are added by `manage.py add_host`, since a libvirt URI can name a program to run."""
+    """Hosts are added on the dashboard."""
 
     fields = list_display = ("name", "uri", "state", "problem")
 

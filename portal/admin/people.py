@@ -1,5 +1,3 @@
-from typing import Any
-
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.auth.admin import UserAdmin
@@ -11,6 +9,7 @@ from django.utils import timezone
 from portal.access import signed_in_user
 from portal.actions import accounts, rules, tokens
 from portal.admin.base import ActionAdmin, RefusalAdmin, RemovableAdmin
+from portal.forms.people import GroupForm
 from portal.models import Token
 
 
@@ -25,22 +24,6 @@ class AccountAdmin(RefusalAdmin, UserAdmin[User]):
 
     def save_model(self, request: HttpRequest, obj: User, form: forms.ModelForm[User], change: bool) -> None:
         accounts.save_account(signed_in_user(request), obj, form.changed_data, now=timezone.now())
-
-
-class GroupForm(forms.ModelForm[Group]):
-    """A group shares a quota. It has no permissions, since `is_staff` grants them all."""
-
-    members = forms.ModelMultipleChoiceField(
-        User.objects.order_by("username"), required=False, widget=forms.CheckboxSelectMultiple
-    )
-
-    class Meta:
-        model = Group
-        fields = ["name"]
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.initial["members"] = list(self.instance.user_set.all()) if self.instance.pk else []
 
 
 @admin.register(Group)

@@ -10,13 +10,10 @@ from django.utils import timezone
 from portal.access import signed_in_user
 from portal.actions import oversight, reservations
 from portal.admin.base import ActionAdmin, changes_in
+from portal.forms.reservations import ReasonForm
 from portal.models import LIVE_STATES, Reservation
 from portal.moments import describe_moment
 from portal.refusals import Refusal
-
-
-class ReasonForm(forms.Form):
-    reason = forms.CharField(max_length=oversight.REASON_LENGTH, widget=forms.TextInput({"size": 70}))
 
 
 @admin.register(Reservation)

@@ -7,7 +7,8 @@ from django.utils import timezone
 from portal.access import signed_in_user
 from portal.actions import policy, rules
 from portal.admin.base import ActionAdmin, RemovableAdmin, changes_in
-from portal.models import Notice, Policy, Quota, Webhook
+from portal.forms.rules import WebhookForm
+from portal.models import Policy, Quota, Webhook
 
 
 @admin.register(Policy)
@@ -28,16 +29,6 @@ class QuotaAdmin(RemovableAdmin):
 
     def save_model(self, request: HttpRequest, obj: Quota, form: forms.ModelForm[Quota], change: bool) -> None:
         rules.save_quota(signed_in_user(request), obj, now=timezone.now())
-
-
-class WebhookForm(forms.ModelForm[Webhook]):
-    kinds = forms.MultipleChoiceField(
-        choices=[(kind, f"A reservation {label}") for kind, label in Notice.Kind.choices],
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-        label="Post when",
-        help_text="Choose none for all.",
-    )
 
 
 @admin.register(Webhook)

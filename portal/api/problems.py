@@ -36,9 +36,8 @@ def problem(status: int, detail: str, errors: dict[str, list[str]] | None = None
 def handle_exception(error: Exception, context: dict[str, Any]) -> HttpResponse | None:
     if isinstance(error, Refusal):
         hints = {name: moment and Moment().to_representation(moment) for name, moment in error.hints.items()}
-        return problem(
-            STATUS_OF[type(error)], str(error), {error.field: [str(error)]} if error.field else None, **hints
-        )
+        status = next(status for kind, status in STATUS_OF.items() if isinstance(error, kind))
+        return problem(status, str(error), {error.field: [str(error)]} if error.field else None, **hints)
     if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
         errors = {str(field): list(_flattened(messages)) for field, messages in error.detail.items()}
         detail = " ".join(f"{field}: {' '.join(messages)}" for field, messages in errors.items())

@@ -36,3 +36,9 @@ COLLEAGUES = [
     Member("grace", "cluster", "basecalling", "Methylation calls", gpu_count=2),
     Member("heidi", "cluster", "notebook", "Single-cell embedding"),
 ]
+GROUPS = {
+    "Structures": ["alice", "carol", "frank"],
+    "Sequencing": ["bob", "dave", "grace"],
+    "Imaging": ["erin", "heidi"],
+}
+VISITORS_HOURS = 80

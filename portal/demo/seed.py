@@ -1,26 +1,29 @@
-"""Builds the demo. Its past is not written in: the real scheduler lives through it on a virtual clock."""
+"""Builds the demo. The real scheduler lives through its past on a virtual clock."""
 
 import shutil
 from contextlib import closing
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from statistics import fmean
 
 from django.conf import settings
 from django.contrib.auth.hashers import make_password
-from django.contrib.auth.models import User
+from django.contrib.auth.models import Group, User
 from django.db import transaction
 
-from gpuadmin import telemetry
+from gpuadmin import rollups, telemetry
 from gpuadmin.drivers.clock import VirtualClock
 from gpuadmin.drivers.simulated.host import SimulatedHost
-from gpuadmin.models import Gpu, Vm
-from portal.actions import hardware
+from gpuadmin.drivers.simulated.workloads import load_at
+from gpuadmin.models import Attachment, Gpu, Sample, Vm
+from portal.actions import hardware, rules
 from portal.demo import cast
 from portal.demo.colleagues import Colleagues, ask
+from portal.models import Quota
 from portal.overview import CHART_WINDOW
 from portal.scheduler.virtual import VirtualScheduler
 
 MEMBERS = cast.VISITORS + cast.COLLEAGUES
-PAST_DAYS = 2
+PAST_DAYS = 5
 
 
 def is_seeded() -> bool:
@@ -38,12 +41,33 @@ def seed(now: datetime) -> None:
         _enrol(clock.now())
         for day in range(PAST_DAYS):
             for number, member in enumerate(MEMBERS):
-                ask(member, timedelta(minutes=45 + 35 * ((number + day) % 4)), clock)
+                unit = timedelta(minutes=75 if member in cast.VISITORS else 170)
+                ask(member, unit * (1 + (number + day * day) % 4), clock)
             scheduler.advance(now - CHART_WINDOW - timedelta(days=PAST_DAYS - 1 - day) - clock.now())
+        _fill_in_readings(clock.now())
         Colleagues(clock).step()
         while clock.now() + telemetry.INTERVAL < now:
             clock.sleep(telemetry.INTERVAL.total_seconds())
             scheduler.settle()
+
+
+def _fill_in_readings(now: datetime) -> None:
+    """That clock leaps from deadline to deadline, so the readings between are made up here, from the same workloads."""
+    Sample.objects.all().delete()
+    workloads = {member.vm_name: member.workload for member in MEMBERS}
+    span = rollups.TIERS[-1].span_seconds
+    samples = []
+    for held in Attachment.objects.exclude(usable_at=None).select_related("gpu", "vm"):
+        began, ended = ((moment or now).timestamp() for moment in (held.usable_at, held.released_at))
+        for start in range(int(began // span * span), int(ended), span):
+            loads = [load_at(workloads[held.vm.name], start + 97 * step, held.gpu.address) for step in range(9)]
+            seconds = min(ended, start + span) - max(began, start)
+            sample = Sample(attachment=held, taken_at=datetime.fromtimestamp(start, UTC), span_seconds=span)
+            sample.observed_seconds, sample.busy_seconds = seconds, seconds * fmean(load.busy > 0.1 for load in loads)
+            sample.utilization = round(100 * fmean(load.busy for load in loads))
+            sample.memory_used_bytes = round(loads[0].memory_used * (held.gpu.memory_bytes or 0))
+            samples.append(sample)
+    Sample.objects.bulk_create(samples)
 
 
 def _build_hosts(now: datetime) -> None:
@@ -63,3 +87,7 @@ def _enrol(now: datetime) -> None:
         hardware.change_vm(None, Vm.objects.get(name=member.vm_name), owner=user, now=now)
     for gpu in Gpu.objects.all():
         hardware.change_gpu(None, gpu, enabled=True, now=now)
+    for name, usernames in cast.GROUPS.items():
+        rules.save_group(None, Group(name=name), User.objects.filter(username__in=usernames), now=now)
+    for visitor in User.objects.filter(username__in=[member.username for member in cast.VISITORS]):
+        rules.save_quota(None, Quota(user=visitor, gpu_hours_a_week=cast.VISITORS_HOURS), now=now)

@@ -1,6 +1,7 @@
-"""The home page's websocket. It only sends; whatever a browser says on it is ignored."""
+"""A live page's websocket. It only sends; whatever a browser says on it is ignored."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 from importlib import import_module
@@ -13,7 +14,8 @@ from django.contrib import auth
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 
-from portal.live.broadcaster import Broadcaster, Page
+from portal.live.broadcaster import Audience, Broadcaster, Page
+from portal.live.fragments import PAGES, Subject
 
 # static/portal/live.js takes three missed heartbeats for a dead connection.
 HEARTBEAT_SECONDS = 5
@@ -21,7 +23,7 @@ SIGNED_OUT = 4401
 TRY_AGAIN = 1011
 
 
-class HomeConsumer(AsyncWebsocketConsumer):
+class PageConsumer(AsyncWebsocketConsumer):
     def __init__(self, broadcaster: Broadcaster) -> None:
         super().__init__()
         self._broadcaster = broadcaster
@@ -29,18 +31,19 @@ class HomeConsumer(AsyncWebsocketConsumer):
 
     async def connect(self) -> None:
         user_id = await self._signed_in_user_id() if is_same_origin(dict(self.scope["headers"])) else None
-        if user_id is None:
+        subject = read_subject(self.scope["query_string"])
+        if user_id is None or subject is None:
             await self.close()
             return
         await self.accept()
-        self._sender = asyncio.create_task(self._serve(user_id))
+        self._sender = asyncio.create_task(self._serve(Audience(user_id, subject)))
 
     async def disconnect(self, code: int) -> None:
         if self._sender is not None:
             self._sender.cancel()
 
-    async def _serve(self, user_id: int) -> None:
-        page = self._broadcaster.open_page(user_id)
+    async def _serve(self, audience: Audience) -> None:
+        page = self._broadcaster.open_page(audience)
         code = TRY_AGAIN
         try:
             await self._send_while_signed_in(page)
@@ -56,7 +59,9 @@ class HomeConsumer(AsyncWebsocketConsumer):
             check_at = time.monotonic() + HEARTBEAT_SECONDS
             while (remaining := check_at - time.monotonic()) > 0:
                 await self.send(text_data=await page.next_message(remaining))
-            if await self._signed_in_user_id() != page.user_id:
+                if page.is_refused:
+                    return
+            if await self._signed_in_user_id() != page.audience.user_id:
                 return
 
     @database_sync_to_async
@@ -66,6 +71,11 @@ class HomeConsumer(AsyncWebsocketConsumer):
         key = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
         request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
         return auth.get_user(request).pk
+
+
+def read_subject(query: bytes) -> Subject | None:
+    match = re.fullmatch(r"page=([a-z]+)&id=([0-9]{1,18})", query.decode("latin-1") or "page=home&id=0")
+    return Subject(match[1], int(match[2])) if match and match[1] in PAGES else None
 
 
 def is_same_origin(headers: dict[bytes, bytes]) -> bool:

@@ -39,16 +39,14 @@ class Desk:
         if obstacle := host_obstacle(host):
             raise Conflict(f"{obstacle} {host.problem}".strip())
 
-    def ask(self, host: Host, errand: Callable[..., object], **arguments: str) -> Any:
-        """`errand` is one of gpuadmin.errands.KINDS."""
+    def ask(self, host: Host, send: Callable[..., Errand], *arguments: object) -> Any:
+        """`send` is one of portal.actions.checkups."""
         self.reach(host)
-        sent = checkups.send_errand(host.pk, errand.__name__, arguments, now=timezone.now())
-        stored = Errand.objects.filter(pk=sent.pk)
+        stored = Errand.objects.filter(pk=send(None, *arguments, now=timezone.now()).pk)
         try:
             self.wait_until(lambda: not stored.filter(done=False).exists(), checkups.ERRAND_LIFE.total_seconds())
             answered = stored.filter(done=True).first()
         finally:
-            # It may hold a VM's secrets.
             stored.delete()
         if answered is None:
             raise Conflict(f"The host {host.name} did not answer in time.")

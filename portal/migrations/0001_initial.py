@@ -18,6 +18,44 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="PasswordMail",
+            fields=[
+                (
+                    "user",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="+",
+                        serialize=False,
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                ("is_invitation", models.BooleanField()),
+                ("asked_at", models.DateTimeField()),
+                ("mailed_at", models.DateTimeField(blank=True, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Preferences",
+            fields=[
+                (
+                    "user",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="preferences",
+                        serialize=False,
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                ("time_zone", models.CharField(blank=True, max_length=64)),
+                ("feed_key", models.CharField(blank=True, db_index=True, max_length=64)),
+            ],
+            options={
+                "verbose_name_plural": "preferences",
+            },
+        ),
+        migrations.CreateModel(
             name="RecentUse",
             fields=[
                 (
@@ -62,6 +100,32 @@ class Migration(migrations.Migration):
             options={
                 "ordering": ["name"],
             },
+        ),
+        migrations.CreateModel(
+            name="DailyUse",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("day", models.DateField(db_index=True)),
+                ("reserved_seconds", models.FloatField(default=0)),
+                ("attached_seconds", models.FloatField(default=0)),
+                ("observed_seconds", models.FloatField(default=0)),
+                ("busy_seconds", models.FloatField(default=0)),
+                ("waits", models.PositiveIntegerField(default=0)),
+                ("wait_seconds", models.FloatField(default=0)),
+                ("longest_wait_seconds", models.FloatField(default=0)),
+                (
+                    "gpu",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.PROTECT, related_name="+", to="gpuadmin.gpu"
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
         ),
         migrations.CreateModel(
             name="Policy",
@@ -270,6 +334,7 @@ class Migration(migrations.Migration):
                 ),
                 ("start", models.DateTimeField(blank=True, null=True)),
                 ("end", models.DateTimeField(blank=True, db_index=True, null=True)),
+                ("ended_at", models.DateTimeField(blank=True, db_index=True, null=True)),
                 ("auto_extended_by", models.DurationField(default=datetime.timedelta)),
                 ("early_drain_at", models.DateTimeField(blank=True, null=True)),
                 ("reclaimable_at", models.DateTimeField(blank=True, null=True)),
@@ -444,6 +509,29 @@ class Migration(migrations.Migration):
                         fields=("host", "key"),
                         name="one_open_alert_per_cause",
                     )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Identity",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("issuer", models.CharField(max_length=500)),
+                ("subject", models.CharField(max_length=255)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="identities",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "verbose_name_plural": "identities",
+                "constraints": [
+                    models.UniqueConstraint(fields=("issuer", "subject"), name="one_account_per_identity"),
+                    models.UniqueConstraint(fields=("issuer", "user"), name="one_identity_per_provider"),
                 ],
             },
         ),

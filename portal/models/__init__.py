@@ -2,7 +2,8 @@
 
 from portal.models.credentials import Receipt, Token
 from portal.models.notices import Notice, Webhook
-from portal.models.records import Alert, AuditEvent, SchedulerHeartbeat
+from portal.models.people import Identity, PasswordMail, Preferences
+from portal.models.records import Alert, AuditEvent, DailyUse, SchedulerHeartbeat
 from portal.models.reservations import (
     FURTHEST_AHEAD,
     HOLDING_STATES,
@@ -30,9 +31,13 @@ __all__ = [
     "WAITING_STATES",
     "Alert",
     "AuditEvent",
+    "DailyUse",
+    "Identity",
     "MaintenanceWindow",
     "Notice",
+    "PasswordMail",
     "Policy",
+    "Preferences",
     "Quota",
     "Receipt",
     "RecentUse",

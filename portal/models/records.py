@@ -6,7 +6,7 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 
-from gpuadmin.models import Host
+from gpuadmin.models import Gpu, Host
 from portal.models.reservations import Reservation
 
 
@@ -46,6 +46,25 @@ class Alert(models.Model):
 
     def __str__(self) -> str:
         return self.message
+
+
+class DailyUse(models.Model):
+    """What one person had of one GPU on one day of the lab's zone. portal.reports defines the figures."""
+
+    day = models.DateField(db_index=True)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="+")
+    # Null for a booking that never got a card.
+    gpu = models.ForeignKey(Gpu, models.PROTECT, null=True, related_name="+")
+    reserved_seconds = models.FloatField(default=0)
+    attached_seconds = models.FloatField(default=0)
+    observed_seconds = models.FloatField(default=0)
+    busy_seconds = models.FloatField(default=0)
+    waits = models.PositiveIntegerField(default=0)
+    wait_seconds = models.FloatField(default=0)
+    longest_wait_seconds = models.FloatField(default=0)
+
+    def __str__(self) -> str:
+        return f"Use on {self.day}"
 
 
 class SchedulerHeartbeat(models.Model):

@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.urls import reverse
 from django.utils.functional import cached_property
 
 from gpuadmin import precompiled
@@ -100,6 +101,8 @@ class Reservation(models.Model):
     # When its GPUs became usable; and when their drain began, or is due to.
     start = models.DateTimeField(null=True, blank=True)
     end = models.DateTimeField(null=True, blank=True, db_index=True)
+    # When it was released, cancelled or failed, whether or not it had begun.
+    ended_at = models.DateTimeField(null=True, blank=True, db_index=True)
     # The part of its duration that it was given unasked.
     auto_extended_by = models.DurationField(default=timedelta)
     # Set while its drain has to begin before its end, for the sake of a booking or of maintenance.
@@ -124,6 +127,9 @@ class Reservation(models.Model):
 
     def __str__(self) -> str:
         return f"Reservation {self.pk}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("reservation", args=[self.pk])
 
     @cached_property
     def cards(self) -> list[Attachment]:

@@ -1,4 +1,4 @@
-"""Mails alerts to the administrators, and notices to their owners. Each is marked only once it has gone."""
+"""Mails alerts to the administrators, and notices and links to people. Each is marked only once it has gone."""
 
 import logging
 from collections import defaultdict
@@ -8,9 +8,14 @@ from smtplib import SMTPDataError, SMTPNotSupportedError, SMTPRecipientsRefused
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.mail import EmailMessage, send_mail
+from django.template.loader import render_to_string
+from django.utils import timezone
 
 from gpuadmin.drivers.clock import Clock
-from portal.models import Alert, Notice
+from portal import links
+from portal.models import Alert, Notice, PasswordMail, Preferences
+from portal.models.notices import SENT_WITHIN
+from portal.moments import in_readers_zone
 
 # A restart of libvirtd is not worth a mail.
 LASTING = timedelta(seconds=30)
@@ -76,6 +81,37 @@ class NoticeMailer:
         """What is unsent stays in the database."""
 
 
+class PasswordMailer:
+    """Not in the request, whose length would tell a stranger which accounts exist."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._resting_until: dict[str, float] = {}
+
+    def step(self) -> float:
+        if not settings.SENDS_MAIL:
+            return RETRY_SECONDS
+        due = PasswordMail.objects.filter(mailed_at=None, asked_at__gt=self._clock.now() - SENT_WITHIN)
+        for mail in due.filter(user__is_active=True).exclude(user__email="").select_related("user"):
+            user = mail.user
+            if self._clock.monotonic() < self._resting_until.get(user.email, 0):
+                continue
+            link = settings.PUBLIC_URL + links.password_path(user)
+            body = render_to_string("portal/accounts/password_mail.txt", {"mail": mail, "link": link})
+            subject = "Your account" if mail.is_invitation else "Choose a new password"
+            try:
+                send_mail(f"BioCloud: {subject}", body, None, [user.email])
+            except (OSError, ValueError) as error:
+                logger.warning("Cannot mail %s a link, and will try again: %s", user.username, error)
+                self._resting_until[user.email] = self._clock.monotonic() + RETRY_SECONDS
+            else:
+                due.filter(pk=mail.pk).update(mailed_at=self._clock.now())
+        return NOTICE_PAUSE_SECONDS
+
+    def close(self) -> None:
+        """What is unsent stays in the database."""
+
+
 def _compose(user: User, notices: list[Notice]) -> EmailMessage:
     subject = notices[0].headline if len(notices) == 1 else f"{len(notices)} notices about your GPUs"
     paragraphs = [
@@ -84,5 +120,6 @@ def _compose(user: User, notices: list[Notice]) -> EmailMessage:
     ]
     # The same id each time, so that a mailbox drops the copy if we were killed between sending and marking.
     message_id = f"<notices-{notices[0].pk}-{notices[-1].pk}-{notices[0].created_at.timestamp()}@biocloud>"
-    body = "\n\n".join([*paragraphs, settings.PUBLIC_URL]).strip()
+    with timezone.override(Preferences.of(user).zone):
+        body = in_readers_zone("\n\n".join([*paragraphs, settings.PUBLIC_URL]).strip())
     return EmailMessage(f"BioCloud: {subject}", body, to=[user.email], headers={"Message-ID": message_id})

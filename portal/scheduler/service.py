@@ -1,26 +1,27 @@
 """The scheduler as it runs in the server: one thread for the passes, and one for each host."""
 
 import logging
+from collections.abc import Callable
 from datetime import timedelta
 
 from django.conf import settings
 from filelock import FileLock, Timeout
 
-from gpuadmin import telemetry
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.looping import Loop, Task
 from gpuadmin.stock import all_hosts
-from portal.actions import receipts
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
+from portal.scheduler.archivist import Archivist
 from portal.scheduler.crew import Crew
-from portal.scheduler.mailer import AlertMailer, NoticeMailer
+from portal.scheduler.mailer import AlertMailer, NoticeMailer, PasswordMailer
 from portal.scheduler.webhooks import WebhookPoster
 
 # The safety net, and how a change made by another process is noticed.
 CHECK_SECONDS = 1.0
 HEARTBEAT = timedelta(seconds=5)
 STOP_SECONDS = 3.0
+SIDE_JOBS: list[Callable[[Clock], Task]] = [AlertMailer, NoticeMailer, PasswordMailer, WebhookPoster, Archivist]
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Scheduler:
         self._clock = Clock()
         self._loop = Loop("scheduler")
         # A thread each, so that a dead mail server delays no webhook, and neither delays a hand-over.
-        couriers: list[Task] = [AlertMailer(self._clock), NoticeMailer(self._clock), WebhookPoster(self._clock)]
+        couriers: list[Task] = [kind(self._clock) for kind in SIDE_JOBS]
         self._couriers = {Loop(type(courier).__name__): courier for courier in couriers}
         self._agenda = Agenda(self._clock)
         self._crew = Crew(self._clock)
@@ -91,5 +92,3 @@ class Scheduler:
         if self._clock.monotonic() >= self._beat_due:
             self._beat_due = self._clock.monotonic() + HEARTBEAT.total_seconds()
             SchedulerHeartbeat.objects.update_or_create(pk=1, defaults={"at": self._clock.now()})
-            telemetry.prune(self._clock.now())
-            receipts.prune(self._clock.now())

@@ -1,6 +1,7 @@
 """Posts notices to the lab's webhooks, as Slack takes them. Each is marked only once it has been accepted."""
 
 import logging
+import re
 from html import escape
 
 import httpx
@@ -52,8 +53,9 @@ def _post(url: str, notices: list[Notice]) -> str:
     """Returns what went wrong, without the URL, which is a secret. Labels are private, and are left out."""
     lines = (f"{notice.user.username}: {notice.headline}. {notice.message}" for notice in notices)
     body = {
-        # Escaped, or a VM named "<!channel>" would call everyone.
-        "text": escape("\n".join(lines), quote=False),
+        # Or a VM named "<!channel>" or "@all" would call everyone, and one named "[a](b)" be a link.
+        "text": re.sub(r"(?<=@)|(?<=\])(?=\()", "\N{ZERO WIDTH SPACE}", escape("\n".join(lines), quote=False)),
+        "mrkdwn": False,
         "notices": [
             {"id": one.pk, "kind": one.kind, "user": one.user.username, "reservation": one.reservation_id}
             for one in notices

@@ -1,76 +1,111 @@
+import re
 from datetime import datetime, timedelta
+from typing import Any
 
 from django import template
+from django.urls import reverse
 from django.utils import timezone
-from django.utils.dateformat import format as format_date
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
 
-from gpuadmin import telemetry
-from portal.durations import describe_duration
+from portal import charts
+from portal.durations import describe_duration, spell_duration
 from portal.models import Reservation
+from portal.moments import in_readers_zone
 from portal.overview import CHART_WINDOW, GpuStatus
 
 register = template.Library()
 
 TONES = {
-    "success": "free",
+    "success": "free running reachable ready",
     "primary": "active attached",
-    "info": "booked attaching detaching releasing connecting",
-    "warning": "queued maintenance external unavailable unknown",
+    "info": "booked attaching detaching releasing connecting invited",
+    "warning": "queued maintenance external unavailable unknown paused",
     "danger": "failed stuck quarantined missing unreachable",
 }
+TONE_OF = {state: tone for tone, states in TONES.items() for state in states.split()}
 
-
-@register.filter
-def duration(value: timedelta) -> str:
-    return describe_duration(value)
+register.filter("duration", describe_duration)
+register.filter("spelled", spell_duration)
 
 
 @register.filter
 def charged(reservation: Reservation, now: datetime) -> str:
-    return describe_duration(timedelta(seconds=reservation.charged_seconds(now)))
+    return seconds(reservation.charged_seconds(now))
+
+
+@register.filter
+def seconds(count: float | None) -> str:
+    return "" if count is None else describe_duration(timedelta(seconds=count))
+
+
+@register.filter
+def hours(count: float) -> str:
+    """From seconds."""
+    return f"{count / 3600:,.1f}"
+
+
+@register.filter
+def percent_of(part: float, whole: float) -> str:
+    return f"{min(100, 100 * part / whole) if whole else 0:.1f}"
 
 
 @register.filter
 def time_until(moment: datetime, now: datetime) -> str:
     """In whole minutes until the last one, so that the page does not flicker."""
-    seconds = (moment - now).total_seconds()
-    return describe_duration(timedelta(seconds=seconds if seconds < 60 else round(seconds / 60) * 60))
+    left = (moment - now).total_seconds()
+    return seconds(left if left < 60 else round(left / 60) * 60)
 
 
 @register.filter
-def clock_time(moment: datetime, now: datetime) -> str:
-    local = timezone.localtime(moment)
-    return format_date(local, "H:i" if local.date() == timezone.localdate(now) else "D j M, H:i")
+def clock_time(moment: datetime, beside: datetime) -> str:
+    """Without what it has in common with a moment that the reader knows."""
+    local, known = timezone.localtime(moment), timezone.localtime(beside)
+    day = f"{local:%a} {local.day} {local:%b}{f' {local.year}' if abs(local - known).days > 150 else ''}, "
+    # As the clocks go back, the time alone would mean two moments.
+    is_repeated = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
+    return f"{'' if local.date() == known.date() else day}{local:%H:%M}{f' {local:%Z}' if is_repeated else ''}"
 
 
 @register.filter
-def gibibytes(size: int | None) -> str:
-    return "?" if size is None else f"{size / 1024**3:.0f}"
+def gibibytes(size: int | None, decimals: int = 0) -> str:
+    return "?" if size is None else f"{size / 1024**3:.{decimals}f}"
 
 
-@register.inclusion_tag("portal/state_badge.html")
-def state_badge(state: str) -> dict[str, str]:
-    tone = next((tone for tone, states in TONES.items() if state in states.split()), "secondary")
-    return {"state": state, "tone": tone}
+@register.filter
+def readable(text: str, exact: bool = False) -> SafeString:
+    """One of our sentences, with its times in the reader's zone and what is between backticks as code."""
+    local = in_readers_zone(str(text), None if exact else lambda moment: clock_time(moment, timezone.now()))
+    return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(local)))
 
 
-@register.inclusion_tag("portal/sparkline.html")
+@register.simple_tag
+def state_badge(state: str) -> SafeString:
+    html = '<span class="badge rounded-pill bg-{0}-subtle text-{0}-emphasis" data-state="{1}">{2}</span>'
+    return format_html(html, TONE_OF.get(state, "secondary"), state, state.capitalize())
+
+
+@register.simple_tag
+def simulated_badge(host: Any) -> str:
+    badge = mark_safe('<span class="badge rounded-pill border text-body-secondary fw-normal">simulated</span>')
+    return badge if host.simulated else ""
+
+
+@register.simple_tag(takes_context=True)
+def nav_link(context: Any, route: str, label: str, *prefixes: str) -> SafeString:
+    """It is the current one on its own page, and on those whose paths have one of the prefixes."""
+    path, here = reverse(route), context["request"].path
+    is_current = here == path or here.startswith(prefixes)
+    return format_html('<a href="{}"{}>{}</a>', path, mark_safe(' aria-current="page"') if is_current else "", label)
+
+
+@register.inclusion_tag("portal/parts/sparkline.html")
 def sparkline(status: GpuStatus) -> dict[str, list[dict[str, str]]]:
-    """Utilisation in a box of 100 by 100. Where readings are missing, the line breaks."""
-    right_edge = status.latest.taken_at if status.latest else status.now
-    runs: list[list[tuple[float, int]]] = []
-    previous = None
-    for sample in status.samples:
-        if sample.utilization is None:
-            previous = None
-            continue
-        if previous is None or sample.taken_at - previous > telemetry.FRESH_FOR:
-            runs.append([])
-        runs[-1].append((100 - 100 * ((right_edge - sample.taken_at) / CHART_WINDOW), 100 - sample.utilization))
-        previous = sample.taken_at
-    return {"runs": [_outline(run) for run in runs]}
+    return {
+        "runs": charts.sparkline(status.samples, status.latest.taken_at if status.latest else status.now, CHART_WINDOW)
+    }
 
 
-def _outline(run: list[tuple[float, int]]) -> dict[str, str]:
-    line = " ".join(f"{x:.1f},{y}" for x, y in run)
-    return {"line": line, "area": f"{run[0][0]:.1f},100 {line} {run[-1][0]:.1f},100"}
+@register.filter
+def are_surely_unused(gpus: list[GpuStatus]) -> bool:
+    return bool(gpus) and all(status.is_surely_unused for status in gpus)

@@ -25,9 +25,9 @@ class Bound(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, now: datetime) -> None:
+    def __init__(self, now: datetime, *, only_to_show: bool = False) -> None:
         self._now = now
-        self._rows = _lock_quotas()
+        self._rows = list(Quota.objects.select_related("group")) if only_to_show else _lock_quotas()
         self._by_user = {row.user_id: row for row in self._rows if row.group_id is None}
         self._limits: dict[int, tuple[Limit, ...]] = {}
         self._group_limits: dict[int, tuple[Limit, ...]] = {}
@@ -94,7 +94,9 @@ class Quotas:
             counted |= Q(end__gt=week_start(self._now, timezone.get_default_timezone()))
         fields = "pk", "user_id", "gpu_count", "start", "end", "booked_start", "duration"
         claims = defaultdict(list)
-        for pk, user, count, start, end, booked, duration in Reservation.objects.filter(counted).values_list(*fields):
+        # Unordered, or SQLite would read every reservation that there has ever been.
+        rows = Reservation.objects.filter(counted).order_by().values_list(*fields)
+        for pk, user, count, start, end, booked, duration in rows:
             if start is None:
                 start = booked or self._now
                 end = start + duration

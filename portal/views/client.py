@@ -10,14 +10,14 @@ from functools import cache
 
 from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.views.decorators.http import require_safe
+
+from portal.views.common import portal_url, show
 
 
 @require_safe
 def instructions(request: HttpRequest) -> HttpResponse:
-    portal = settings.PUBLIC_URL or request.build_absolute_uri("/").removesuffix("/")
-    return render(request, "portal/client.html", {"portal": portal, "wheel": _wheel()[0]})
+    return show(request, "client", portal=portal_url(request), wheel=_wheel()[0])
 
 
 @require_safe

@@ -1,65 +1,72 @@
-"""The page on which a reservation is extended, or a booking moved."""
+"""A reservation's page, and its buttons."""
 
-from django.contrib.auth.decorators import login_required
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from datetime import timedelta
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.utils import timezone
-from django.views.decorators.cache import never_cache
-from django.views.decorators.http import require_http_methods, require_POST
 
-from portal import access
+from gpuadmin import rollups
+from portal import access, charts
 from portal.actions import reservations
-from portal.models import Reservation, State
-from portal.refusals import NotFound, Refusal
-from portal.views.forms import ActionForm, ExtensionForm, MoveForm
+from portal.forms.reservations import ExtensionForm, TimeForm
+from portal.live.fragments import Subject
+from portal.models import State
+from portal.moments import describe_moment
+from portal.refusals import Invalid
+from portal.views.common import POST, button, for_members, show_live
+
+RECENT = timedelta(minutes=10)
 
 
-@require_http_methods(["GET", "HEAD", "POST"])
-@never_cache
-@login_required
-def change(request: HttpRequest, reservation_id: int) -> HttpResponse:
-    reservation = _get(request, reservation_id)
-    booked = {"start": reservation.booked_start, "duration": reservation.duration}
-    if request.method != "POST":
-        return _page(
-            request, reservation, MoveForm(initial=booked) if reservation.state == State.BOOKED else ExtensionForm()
-        )
-    form = MoveForm(request.POST)
-    if form.is_valid():
-        start, duration = form.cleaned_data["start"], form.cleaned_data["duration"]
-        # The field shows no seconds, so a start that was left alone would come back a little earlier.
-        is_untouched = reservation.booked_start and start == reservation.booked_start.replace(second=0, microsecond=0)
-        try:
-            user = access.signed_in_user(request)
-            reservations.change(
-                user, reservation.pk, start=None if is_untouched else start, duration=duration, now=timezone.now()
-            )
-        except Refusal as refusal:
-            form.add_refusal(refusal)
-    return _page(request, reservation, form) if form.errors else redirect("home")
+@for_members()
+def page(request: HttpRequest, user: User, reservation_id: int) -> HttpResponse:
+    reservation = access.get_reservation(user, reservation_id)
+    move_form = TimeForm(initial={"start": reservation.booked_start, "duration": reservation.duration})
+    return show_live(
+        request,
+        "reservation",
+        Subject("reservation", reservation.pk),
+        reservation=reservation,
+        extension_form=ExtensionForm(),
+        form=move_form,
+        kept_for=rollups.TIERS[-1].kept_until,
+    )
 
 
-@require_POST
-@login_required
-def extend(request: HttpRequest, reservation_id: int) -> HttpResponse:
-    reservation, form = _get(request, reservation_id), ExtensionForm(request.POST)
-    if form.is_valid():
-        try:
-            reservations.extend(
-                access.signed_in_user(request), reservation.pk, form.cleaned_data["by"], now=timezone.now()
-            )
-        except Refusal as refusal:
-            form.add_refusal(refusal)
-    return _page(request, reservation, form) if form.errors else redirect("home")
+@for_members()
+def samples(request: HttpRequest, user: User, reservation_id: int) -> HttpResponse:
+    """For the charts: all of it, or with ?recent its last minutes."""
+    reservation, now = access.get_reservation(user, reservation_id), timezone.now()
+    until = now if reservation.state == State.ACTIVE else reservation.end or now
+    since = reservation.start or until
+    since = max(since, until - RECENT) if "recent" in request.GET else since
+    cards = [charts.of_card(card, since, until) for card in reservation.cards] if reservation.start else []
+    return JsonResponse({"since": since.timestamp(), "until": until.timestamp(), "cards": cards})
 
 
-def _get(request: HttpRequest, reservation_id: int) -> Reservation:
-    try:
-        return access.get_reservation(access.signed_in_user(request), reservation_id)
-    except NotFound as refusal:
-        raise Http404(str(refusal)) from refusal
+@for_members(POST)
+@button
+def extend(request: HttpRequest, user: User, reservation_id: int) -> str:
+    form = ExtensionForm(request.POST)
+    if not form.is_valid():
+        raise Invalid(str(form.errors["by"][0]))
+    extended = reservations.extend(user, reservation_id, form.cleaned_data["by"], now=timezone.now())
+    return f"Extended until {describe_moment(extended.shown_end or timezone.now())}."
 
 
-def _page(request: HttpRequest, reservation: Reservation, form: ActionForm) -> HttpResponse:
-    context = {"reservation": reservation, "form": form, "moving": isinstance(form, MoveForm), "now": timezone.now()}
-    return render(request, "portal/reservation.html", context, status=422 if form.errors else 200)
+@for_members(POST)
+@button
+def release(request: HttpRequest, user: User, reservation_id: int) -> str:
+    released = reservations.release(user, reservation_id, now=timezone.now())
+    return "Released." if released.start else "Cancelled."
+
+
+@for_members(POST)
+@button
+def switch(request: HttpRequest, user: User, reservation_id: int, setting: str) -> str:
+    is_on = request.POST.get("on") == "1"
+    changes: dict[str, Any] = {setting: is_on}
+    reservations.change(user, reservation_id, now=timezone.now(), **changes)
+    return "Saved."

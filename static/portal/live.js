@@ -1,18 +1,17 @@
-// Says when the home page has lost its socket, and gets it back. htmx does the swapping.
+// Says when a live page has lost its socket, and gets it back. htmx does the swapping.
 {
   // The server sends something at least every 5 seconds.
   const DEAD_AFTER_MS = 15000;
   const SIGNED_OUT = 4401;
   const RETRIED_BY_HTMX = [1006, 1011, 1012, 1013];
 
-  const home = document.getElementById("home");
+  const live = document.getElementById("live");
   const offline = document.getElementById("offline");
-  const notSent = document.getElementById("not-sent");
   let watchdog;
 
   const showConnected = (connected) => {
     offline.hidden = connected;
-    home.dataset.connected = connected;
+    live.dataset.connected = connected;
   };
 
   // A pulled cable or a sleeping laptop closes nothing, so silence has to count as a loss too.
@@ -40,8 +39,8 @@
     return socket;
   };
 
-  home.addEventListener("htmx:wsAfterMessage", () => showConnected(true));
-  home.addEventListener("htmx:wsClose", ({ detail }) => {
+  live.addEventListener("htmx:wsAfterMessage", () => showConnected(true));
+  live.addEventListener("htmx:wsClose", ({ detail }) => {
     clearTimeout(watchdog);
     if (detail.event.code === SIGNED_OUT) return location.reload();
     showConnected(false);
@@ -49,14 +48,4 @@
     if (!RETRIED_BY_HTMX.includes(detail.event.code)) setTimeout(detail.socketWrapper.reconnect, 1000);
     reloadIfSignedOut();
   });
-
-  // Fragments from the socket carry no form token, and signing in from another tab renews it.
-  document.addEventListener("htmx:configRequest", ({ detail }) => {
-    delete detail.parameters.csrfmiddlewaretoken;
-    detail.headers["X-CSRFToken"] = document.cookie.match(/(?:^|; )csrftoken=([^;]*)/)?.[1];
-    notSent.hidden = true;
-  });
-  for (const failure of ["htmx:sendError", "htmx:responseError"]) {
-    document.addEventListener(failure, () => (notSent.hidden = false));
-  }
 }

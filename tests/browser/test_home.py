@@ -4,22 +4,30 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import Visitor
-from tests.support.portal import portal_on
-from tests.support.server import PASSWORD
-
 pytestmark = pytest.mark.browser
 
 
-@pytest.fixture
-def portal(tmp_path):
-    with portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", tmp_path) as portal:
-        yield portal
+def test_one_click_gets_extends_and_releases_a_gpu_and_another_browser_sees_each(alice, bob):
+    alice.sees("A GPU is free now").finds_it_sound().press("Get it for 1 h").sees("You have a GPU until")
+    bob.sees("You could have a GPU in about 1 h")
+    alice.press("Add 1 h").sees("2 h left", "#mine")
+    bob.sees("You could have a GPU in about 2 h").press("Queue for 1 h").sees("1st in the queue").finds_it_sound()
+    alice.sees("bob", "#queue").sees("0%", "#mine").finds_it_sound().press("Release")
+    bob.sees("You have a GPU until")
+    # The card was known to be idle, so there was nothing to ask.
+    assert (alice.questions, alice.loads, bob.loads) == ([], 0, 0)
 
 
-@pytest.fixture
-def alice(browser, portal):
-    return Visitor(browser, portal.server.url, "alice", PASSWORD)
+def test_a_live_update_leaves_the_focus_on_a_button_that_is_live_itself(portal, alice):
+    alice.press("Get it for 1 h")
+    release = alice.page.get_by_role("button", name="Release")
+    release.focus()
+    portal.bob.reserve(portal.vms["bob"])
+    portal.alice.reserve(portal.vms["alice"], start="2035-01-01 10:00")
+    alice.sees("bob", "#queue").sees("2035", "#mine").sees("0%", "#mine")
+    expect(release).to_be_focused()
+    alice.page.keyboard.press("Enter")
+    expect(alice.latest_ended).to_contain_text("Released by alice.")
 
 
 def test_a_page_that_loses_its_socket_says_so_reconnects_and_catches_up(portal, alice):
@@ -78,13 +86,13 @@ def test_a_refused_booking_takes_the_offered_start_and_is_moved(portal, alice):
     alice.page.get_by_label("Book from").fill(f"{day}T11:00")
     alice.reserve("2h")
     expect(alice.page.get_by_role("alert")).to_contain_text(f"earliest start that fits is {day} 14:00 UTC")
-    alice.page.get_by_role("button", name="Book that start").click()
+    alice.page.get_by_role("button", name="Take the next free slot").click()
     expect(alice.reservation).to_contain_text("14:00 to 16:00")
 
     alice.reservation.get_by_role("link", name="Move").click()
     alice.page.get_by_label("From").fill(f"{day}T08:00")
     alice.page.get_by_role("button", name="Move").click()
-    expect(alice.reservation).to_contain_text("08:00 to 10:00")
+    alice.sees("08:00 to 10:00", "#summary").sees("alice moved it.", "#story").finds_it_sound()
 
 
 def test_estimates_and_notices_arrive_by_themselves(portal, alice):

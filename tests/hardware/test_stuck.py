@@ -30,7 +30,8 @@ def test_administrators_alone_are_alerted_with_the_holders_name_until_it_clears(
     get_stuck(lab)
     for user, is_told in ((lab.admin, True), (lab.bob, False)):
         client.force_login(user)
-        assert ("is stuck in vm1. Still in use by dorado" in client.get("/").text) == is_told
+        assert ("is stuck in vm1. Still in use by dorado" in client.get("/manage/").text) == is_told
+        assert ("A GPU is stuck" in client.get("/").text) == is_told
     with lab.guest(lab.alice) as vm:
         vm.stubborn_holder = ""
     lab.wait(seconds=5)

@@ -200,3 +200,19 @@ def test_a_second_client_is_refused_the_agents_port_until_the_first_has_let_go(r
             wait_for(lambda: b"hello" in channel.read(1), "a greeting on the first")
         with closing(second.open_channel(rig.vm1.uuid)) as channel:
             wait_for(lambda: b"hello" in channel.read(1), "a greeting on the second")
+
+
+def test_the_pages_shut_a_vm_down_start_it_and_cut_its_power(rig, open_portal):
+    portal = open_portal(agents=False)
+    ids = {vm["name"]: vm["id"] for vm in portal.admin.list("vms/")}
+
+    def press(who, name, switch, state):
+        with closing(portal.server.signed_in(who)) as client:
+            assert "alert-success" in client.post(f"/vms/{ids[name]}/{switch}/", headers={"X-Live": "1"}).text
+        wait_for(lambda: portal.admin.call("GET", f"vms/{ids[name]}/")["state"] == state, f"{name} to be {state}")
+        assert bool(rig.connection.lookupByName(name).isActive()) == (state == "running")
+
+    press("bob", "vm2", "shut-down", "stopped")
+    press("bob", "vm2", "start", "running")
+    press("admin", "small", "start", "running")
+    press("admin", "small", "cut", "stopped")

@@ -14,10 +14,9 @@ pytestmark = pytest.mark.slow
 def test_the_first_run_says_what_to_do_next_and_stops_cleanly(tmp_path):
     with Server(tmp_path) as server:
         printed = server.start().output()
-        assert "manage.py createsuperuser" in printed
-        assert "manage.py add_host local qemu:///system" in printed
+        assert f"{server.url}/setup/" in printed
         page = server.client().get("/", follow_redirects=True)
-        assert "There are no accounts yet" in page.text
+        assert "has no administrator yet" in page.text
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
         assets = re.findall(r'"(/static/[^"]+)"', page.text)
         assert {server.client().get(asset).status_code for asset in assets} == {200}

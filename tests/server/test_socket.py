@@ -2,18 +2,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
-from tests.support.server import PASSWORD
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
-
-
-def sign_in(server, username):
-    client = server.client()
-    client.get("/accounts/login/")
-    form = {"username": username, "password": PASSWORD, "csrfmiddlewaretoken": client.cookies["csrftoken"]}
-    assert client.post("/accounts/login/", data=form).status_code == 302
-    return client
 
 
 def open_socket(server, session, origin, path="/live/"):
@@ -23,7 +14,7 @@ def open_socket(server, session, origin, path="/live/"):
 
 def test_only_a_signed_in_page_of_our_own_gets_a_socket(live):
     server = live.server
-    session = sign_in(server, "alice").cookies["biocloud_session"]
+    session = server.signed_in("alice").cookies["biocloud_session"]
     for attempt in [
         (None, server.url),
         ("made-up-session-key", server.url),
@@ -32,6 +23,7 @@ def test_only_a_signed_in_page_of_our_own_gets_a_socket(live):
         (session, "null"),
         (session, None),
         (session, server.url, "/no-such-socket/"),
+        (session, server.url, "/live/?page=nothing&id=1"),
     ]:
         with pytest.raises(InvalidStatus, match="403"):
             open_socket(server, *attempt)
@@ -41,7 +33,7 @@ def test_only_a_signed_in_page_of_our_own_gets_a_socket(live):
 
 
 def test_changes_are_pushed_until_the_user_signs_out(live):
-    client = sign_in(live.server, "bob")
+    client = live.server.signed_in("bob")
     with open_socket(live.server, client.cookies["biocloud_session"], live.server.url) as socket:
         socket.send("anything")
         alices = live.alice.call("POST", "reservations/", vm=live.vms["alice"], duration="1h", label="Alice's secret")
@@ -56,3 +48,13 @@ def test_changes_are_pushed_until_the_user_signs_out(live):
         client.post("/accounts/logout/", data={"csrfmiddlewaretoken": client.cookies["csrftoken"]})
         with pytest.raises(ConnectionClosed, match="4401"):
             wait_for(lambda: socket.recv(30) and False, "the socket to close")
+
+
+@pytest.mark.parametrize("query", ["page=overview&id=0", "page=queue&id=0", "page=host&id=1", "page=reservation&id={}"])
+def test_a_socket_sends_nothing_of_a_page_that_its_user_may_not_see(live, query):
+    alices = live.alice.release(live.alice.reserve(live.vms["alice"], start="2035-01-01 10:00"))
+    session = live.server.signed_in("bob").cookies["biocloud_session"]
+    with open_socket(live.server, session, live.server.url, f"/live/?{query.format(alices['id'])}") as socket:
+        assert socket.recv(30) == ""
+        with pytest.raises(ConnectionClosed, match="4401"):
+            socket.recv(30)

@@ -1,12 +1,17 @@
-"""The home page as a person uses it."""
+"""The portal as a person uses it."""
 
+import os
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.server import PASSWORD
 from tests.support.waiting import wait_for
 
 expect.set_options(timeout=60_000)
+AXE = Path(__file__).parents[1] / "vendor/axe-core-4.14.1/axe.min.js"
 
 
 @contextmanager
@@ -18,27 +23,72 @@ def chromium(path):
 
 
 class Visitor:
-    def __init__(self, browser, url, username, password):
-        self.page = page = browser.new_context().new_page()
+    """Signs in, if given a name. Other options are those of a browser context."""
+
+    def __init__(self, browser, url, username=None, password=PASSWORD, **options):
+        self.page = page = browser.new_context(base_url=url, **options).new_page()
+        # Chromium reports a breach of the CSP here too.
         self.complaints = []
+        self.questions = []
         self.loads = 0
         page.on("console", lambda message: message.type == "error" and self.complaints.append(message.text))
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
-        page.on("dialog", lambda dialog: dialog.accept())
+        page.on("dialog", lambda dialog: self.questions.append(dialog.message) or dialog.accept())
         page.goto(url)
-        page.get_by_label("Username").fill(username)
-        page.get_by_label("Password").fill(password)
-        page.get_by_role("button", name="Sign in").click()
-        expect(page.locator("#home")).to_have_attribute("data-connected", "true")
-        page.wait_for_load_state()
+        if username:
+            self.sign_in(username, password)
         page.on("load", self._count_load)
         self.reservation = page.locator("#mine article")
         self.latest_ended = page.locator("#mine li").first
         self.offline_notice = page.get_by_text("Connection lost.")
 
+    def sign_in(self, username, password=PASSWORD):
+        self.fill(Username=username, Password=password).press("Sign in")
+        expect(self.page.locator("#live")).to_have_attribute("data-connected", "true")
+        self.page.wait_for_load_state()
+
+    def open(self, path):
+        self.page.goto(path)
+        if self.page.locator("#live").count():
+            expect(self.page.locator("#live")).to_have_attribute("data-connected", "true")
+        return self
+
+    def fill(self, **by_label):
+        for label, value in by_label.items():
+            field = self.page.get_by_label(label.replace("_", " "), exact=True)
+            if value is True:
+                field.check()
+            elif field.evaluate("field => field.tagName") == "SELECT":
+                field.select_option(label=value)
+            else:
+                field.fill(value)
+        return self
+
+    def press(self, name, within="body"):
+        """A button or a link."""
+        part = self.page.locator(within)
+        part.get_by_role("button", name=name, exact=True).or_(part.get_by_role("link", name=name, exact=True)).click()
+        self.page.wait_for_load_state()
+        return self
+
+    def sees(self, text, within="main"):
+        expect(self.page.locator(within)).to_contain_text(text, use_inner_text=True)
+        return self
+
+    def finds_it_sound(self):
+        """No serious finding of axe-core, nothing wider than the window, and no complaint so far."""
+        self.page.evaluate(AXE.read_text())
+        found = self.page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
+        serious = [(one["id"], one["nodes"][0]["html"]) for one in found if one["impact"] in ("serious", "critical")]
+        is_too_wide = self.page.evaluate("document.documentElement.scrollWidth > innerWidth")
+        assert (serious, is_too_wide, self.complaints) == ([], False, []), self.page.url
+        if folder := os.environ.get("SCREENSHOTS"):
+            self.page.screenshot(path=f"{folder}/{time.time_ns()}.png", full_page=True)
+        return self
+
     def reserve(self, duration):
         self.page.get_by_label("For how long").fill(duration)
-        self.page.get_by_role("button", name="Reserve").click()
+        self.page.get_by_role("button", name="Reserve", exact=True).click()
 
     def release(self):
         self.reservation.get_by_role("button", name="Release").click()

@@ -68,7 +68,7 @@ class Server:
         done = self.manage("shell", "-c", script)
         assert done.returncode == 0, done.stderr
 
-    def start(self):
+    def start(self, healthy=True):
         """A restart keeps the port."""
         command = [sys.executable, ROOT / "manage.py", "serve", "--bind", self.url.removeprefix("http://")]
         with self.log.open("w") as log:
@@ -82,7 +82,7 @@ class Server:
 
         self.url = wait_for(address, "the server's address", timeout=120)[1]
         with self.client() as client:
-            wait_for(lambda: client.get("/healthz").is_success, "the server to be healthy")
+            wait_for(lambda: client.get("/healthz").is_success == healthy, "the health check")
         return self
 
     def stop(self):
@@ -104,6 +104,14 @@ class Server:
 
     def client(self):
         return httpx.Client(base_url=self.url, trust_env=False, timeout=30)
+
+    def signed_in(self, username):
+        client = self.client()
+        client.get("/accounts/login/")
+        form = {"username": username, "password": PASSWORD, "csrfmiddlewaretoken": client.cookies["csrftoken"]}
+        assert client.post("/accounts/login/", data=form).status_code == 302
+        client.headers["X-CSRFToken"] = client.cookies["csrftoken"]
+        return client
 
     def api(self, token, keep_alive=False):
         return Api(self.url, token, keep_alive)

@@ -1,6 +1,7 @@
 """Notices by mail and by webhook, to real servers on loopback."""
 
 import json
+import re
 import threading
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,9 +11,9 @@ import pytest
 from aiosmtpd.controller import Controller
 from django.contrib.auth.models import User
 
-from portal.actions import rules
+from portal.actions import preferences, rules
 from portal.models import Webhook
-from portal.scheduler.mailer import NoticeMailer
+from portal.scheduler.mailer import NoticeMailer, PasswordMailer
 from portal.scheduler.webhooks import WebhookPoster
 from tests.support.lab import fresh
 from tests.support.server import free_port
@@ -109,3 +110,41 @@ def test_a_webhook_that_fails_says_why_rests_and_is_tried_again(lab, chat, caplo
     poster.step()
     assert (chat.posts[1], fresh(webhook).problem) == (chat.posts[0], "")
     assert "secret-path" not in caplog.text
+
+
+def test_names_stay_text_in_mail_and_webhooks_and_a_mail_is_in_its_readers_zone(lab, mail_server, chat):
+    mail_server.start()
+    preferences.set_time_zone(lab.alice, "Asia/Seoul")
+    rules.save_webhook(None, Webhook(name="chat", url=chat.url), now=lab.now)
+    with lab.guest(lab.alice) as vm:
+        vm.name = "<!channel> @all [here](http://x.example)"
+    lab.reserve(lab.alice, label="<b>x</b>\r\nBcc: eve@lab.example")
+    NoticeMailer(lab.clock).step()
+    WebhookPoster(lab.clock).step()
+    (mail,), (post,) = mail_server.handler, chat.posts
+    assert (mail.get_content_type(), mail["Bcc"], mail["To"]) == ("text/plain", None, "alice@lab.example")
+    assert "<b>x</b>" in mail.get_content()
+    assert "until 2027-03-01 19:00 KST" in mail.get_content()
+    assert "&lt;!channel&gt; @\u200ball [here]\u200b(http" in post["text"]
+
+
+def test_a_reset_link_is_mailed_once_works_once_and_tells_a_stranger_nothing(lab, mail_server, client):
+    mail_server.start()
+    answers = set()
+    for who in ("ALICE@lab.example", "alice", "bob", "no-one"):
+        answers.add(client.post("/accounts/forgot/", {"who": who}).text)
+        PasswordMailer(lab.clock).step()
+    (mail,) = mail_server.handler
+    assert (len(answers), mail["To"]) == (1, "alice@lab.example")
+    link = re.search(r"/accounts/password/\S+", mail.get_content())[0]
+    client.post(client.get(link).url, dict.fromkeys(["new_password1", "new_password2"], "kinase domain"))
+    assert fresh(lab.alice).check_password("kinase domain")
+    assert "no longer works" in client.get(link, follow=True).text
+
+
+def test_an_invitation_is_mailed(lab, mail_server, visit):
+    mail_server.start()
+    answer = visit(lab.admin).post("/manage/people/new/", {"username": "dana", "email": "dana@lab.example"})
+    assert "being mailed to dana@lab.example" in answer.text
+    PasswordMailer(lab.clock).step()
+    assert "Your username is dana" in mail_server.handler[0].get_content()

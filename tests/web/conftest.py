@@ -1,5 +1,4 @@
 import pytest
-from django.apps import apps
 from django.test import Client
 
 from portal.actions import tokens
@@ -20,22 +19,5 @@ def api(clock):
 
         call.client = client
         return call
-
-    return signed_in
-
-
-@pytest.fixture
-def everything():
-    """Every row of the lab, to show that a refusal changed nothing."""
-    models = [model for app in ("portal", "gpuadmin", "knox") for model in apps.get_app_config(app).get_models()]
-    return lambda: {model.__name__: list(model.objects.values()) for model in models}
-
-
-@pytest.fixture
-def visit():
-    def signed_in(user):
-        client = Client()
-        client.force_login(user)
-        return client
 
     return signed_in

@@ -94,11 +94,11 @@ def test_maintenance_takes_a_second_step_that_names_whom_it_affects(lab, visit):
     booking, client = lab.book(lab.alice, "10:00", "11:00"), visit(lab.admin)
     window = {"host": lab.host.pk, "start": "2027-03-01T10:00", "end": "2027-03-01T12:00", "reason": "Dust"}
     for unconfirmed in (window, window | {"confirm": "yes"}):
-        assert "<b>alice</b>" in client.post("/admin/portal/maintenancewindow/add/", unconfirmed).text
-    backwards = client.post("/admin/portal/maintenancewindow/add/", window | {"end": "2027-03-01T09:30"})
+        assert "alice, reservation 1" in client.post("/manage/maintenance/", unconfirmed).text
+    backwards = client.post("/manage/maintenance/", window | {"end": "2027-03-01T09:30"})
     assert "must end after it starts" in backwards.text
     assert not MaintenanceWindow.objects.exists()
-    client.post("/admin/portal/maintenancewindow/add/", window | {"confirm": "yes", "shown": booking.pk})
+    client.post("/manage/maintenance/", window | {"confirm": "yes", "shown": booking.pk})
     lab.settle()
     page = visit(lab.alice).get("/").text
     assert "The whole host: Dust" in page

@@ -24,6 +24,7 @@ BODIES = [
     *({"vm": 1, "duration": "1m"}, {"up_to": 99}, {"gpus_at_once": 0}, {"queue_order": "arrival"}, {"username": "eve"}),
     {"name": "mine", "url": "http://127.0.0.1/"},
     {"members": ["bob"]},
+    {"on": "1", "remove": "", "confirm": "", "gpus": 1, "uri": "sim://mine"},
     {"host": 1, "start": "2027-04-01 10:00", "end": "2027-04-01 11:00", "reason": "Mine."},
     {"start": "2027-04-01T10:00", "duration": "1m"},
 ]
@@ -43,7 +44,15 @@ def test_no_route_lets_one_member_change_or_read_what_is_anothers(lab, api, visi
     bob, page, own_token = api(lab.bob), visit(lab.bob), Token.objects.last().pk
     assert "dorado" in api(lab.alice)("GET", "reservations/1/").text
     paths = {path.replace("ID", str(number)) for path in every_path() for number in (1, 2, 3)}
-    paths -= {"/accounts/logout/", "/admin/logout/", f"/api/v1/tokens/{own_token}/"}
+    # These change only what is his own.
+    paths -= {
+        "/accounts/logout/",
+        "/admin/logout/",
+        "/settings/",
+        "/settings/feed/",
+        f"/tokens/{own_token}/revoke/",
+        f"/api/v1/tokens/{own_token}/",
+    }
     assert {"/api/v1/reservations/1/extend/", "/reservations/2/", "/admin/portal/quota/1/change/"} <= paths
     before, people = everything(), list(User.objects.values("is_staff", "groups"))
     for path in sorted(paths):
@@ -54,6 +63,7 @@ def test_no_route_lets_one_member_change_or_read_what_is_anothers(lab, api, visi
         else:
             bodies = [{}] if path.startswith("/admin/") else BODIES
             responses = [page.get(path), *(page.post(path, body) for body in bodies)]
+            assert not path.startswith("/manage/") or {one.status_code for one in responses} <= {403, 405}, path
         for response in responses:
             assert response.status_code < 500, path
             assert path.startswith("/api/schema") or not re.search(r"secret|dorado", response.text), path

@@ -48,7 +48,6 @@ def test_a_refused_form_says_why_and_keeps_what_was_typed(lab, visit, everything
         (lab.bob, {"vm": lab.vm(lab.bob).pk}, "vm2 is stopped"),
     ]:
         response = visit(user).post("/reservations/", form(lab, label="Kinases", **changes), headers=HTMX)
-        assert response.status_code == 422
         assert cause in response.text
         assert 'value="Kinases"' in response.text
     assert everything() == before

@@ -47,7 +47,7 @@ class Command(BaseCommand):
 
     def _seed_demo(self) -> None:
         if not seed.is_seeded():
-            self.stdout.write("Building the simulated lab and its last two days...")
+            self.stdout.write("Building the simulated lab and its last few days...")
             self.stdout.flush()
             logging.disable(logging.INFO)
             seed.seed(timezone.now())

@@ -33,7 +33,7 @@ class Command(LabCommand):
             self.stderr.write(f"Added {name}, but it is unreachable. {host.problem}")
             self.stderr.write(f"The server keeps trying. If the URI is wrong, run `manage.py set_host_uri {name} URI`.")
             return
-        self.stdout.write("Next, at /admin/: enable the GPUs to share, and give each VM its owner.")
+        self.stdout.write("Next, at /manage/hosts/: enable the GPUs to share, and give each VM its owner.")
         self.stdout.write("Then run `manage.py doctor`.")
 
 

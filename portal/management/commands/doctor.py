@@ -5,9 +5,10 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from gpuadmin.models import Gpu, Host, Vm
+from portal import checkup
+from portal.actions import checkups
 from portal.management import desk, trial
 from portal.management.base import LabCommand, hosts_named, vm_named
-from portal.management.checkup import check_up
 from portal.refusals import Conflict
 
 
@@ -41,7 +42,11 @@ class Command(LabCommand):
     def _check(self, hosts: list[Host], scheduler: desk.Desk) -> None:
         problems = 0
         for host in hosts:
-            for subject, findings in check_up(host, scheduler):
+            try:
+                sections = checkup.sections(host, scheduler.ask(host, checkups.examine, host))
+            except Conflict as refusal:
+                sections = checkup.unreached(host, str(refusal))
+            for subject, _, findings in sections:
                 self.stdout.write(f"{subject}{'' if findings else ': ok'}")
                 for finding in findings:
                     label = self.style.ERROR("Problem:") if finding.blocks else self.style.WARNING("Advice:")
@@ -73,7 +78,7 @@ def _choose_gpu(host: Host, address: str | None) -> Gpu:
     if address is None:
         fitting = [gpu for gpu in gpus if gpu.enabled and gpu.held_by_id is None and not gpu.quarantine]
     else:
-        fitting = [gpu for gpu in gpus if address.lower() in (gpu.address, gpu.address.removeprefix("0000:"))]
+        fitting = [gpu for gpu in gpus if address.lower() in (gpu.address, gpu.short_address)]
     if not fitting:
         wanted = "free, enabled GPU" if address is None else f"GPU at {address!r}"
         raise CommandError(

@@ -1,0 +1,37 @@
+from datetime import datetime
+
+from django.contrib.auth.models import User
+
+from gpuadmin.locking import announce_everywhere, writing
+from portal.access import require_administrator
+from portal.actions import accounts, audit, hardware
+from portal.refusals import Invalid
+from portal.roster.changes import Change, compare, problems_in
+from portal.roster.people import Roster
+
+
+def import_people(actor: User | None, roster: Roster, *, now: datetime) -> list[Change]:
+    """All or nothing, and safe to repeat. New accounts have no password until their link is used."""
+    require_administrator(actor)
+    with writing():
+        announce_everywhere()
+        changes = compare(roster)
+        if problems := problems_in(changes):
+            raise Invalid("\n".join([*problems, "Nothing was imported."]))
+        for change in changes:
+            _apply(actor, change, now)
+        return changes
+
+
+def _apply(actor: User | None, change: Change, now: datetime) -> None:
+    account = change.account
+    if change.is_new:
+        account.set_unusable_password()
+    if change.is_new or change.fields:
+        accounts.save_account(actor, account, change.fields, now=now)
+    for group in change.groups:
+        group.save()
+        account.groups.add(group)
+        audit.record(actor, "group.joined", f"{group.name}: {account.username}.", now)
+    for vm in change.vms:
+        hardware.change_vm(actor, vm, owner=account, now=now)

@@ -1,0 +1,41 @@
+"""Starting and stopping a VM, by its owner or an administrator. The host's worker carries it out."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from django.contrib.auth.models import User
+
+from gpuadmin import errands
+from gpuadmin.availability import host_obstacle
+from gpuadmin.locking import locked, save_changes
+from gpuadmin.models import Attachment, Vm
+from portal import access
+from portal.actions import audit, checkups
+from portal.refusals import Conflict
+
+# Errand -> the states in which it makes sense.
+NEEDS_STATE: dict[Callable[..., None], list[Vm.State]] = {
+    errands.start_vm: [Vm.State.STOPPED],
+    errands.shut_down_vm: [Vm.State.RUNNING],
+    errands.cut_power: [Vm.State.RUNNING, Vm.State.PAUSED],
+}
+
+
+def switch(actor: User, vm_id: int, work: Callable[..., None], *, now: datetime) -> Vm:
+    with locked(access.get_vm(actor, vm_id).host_id) as host:
+        vm = access.get_vm(actor, vm_id)
+        if obstacle := host_obstacle(host):
+            raise Conflict(obstacle)
+        if vm.state not in NEEDS_STATE[work]:
+            raise Conflict(f"{vm.name} is {vm.state}.")
+        if vm.errands.filter(kind=work.__name__, done=False, expires_at__gt=now).exists():
+            return vm
+        if vm.start_owed_since is not None:
+            cold = vm.attachments.open().filter(cold=True).exclude(state=Attachment.State.STUCK)
+            if vm.state == Vm.State.STOPPED or cold.exists():
+                raise Conflict(f"{vm.name} is restarting for a GPU. Try again when it has.")
+            # Or it would be started again as soon as it had stopped.
+            save_changes(vm, start_owed_since=None)
+        checkups.send_errand(host.pk, work, vm=vm, now=now)
+        audit.record(actor, f"vm.{work.__name__.removesuffix('_vm')}", f"{vm} on {host}.", now)
+        return vm

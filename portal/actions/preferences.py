@@ -1,0 +1,22 @@
+"""What a person chooses for themselves."""
+
+import secrets
+from datetime import datetime
+
+from django.contrib.auth.models import User
+from django.db import transaction
+
+from portal.actions import audit
+from portal.models import Preferences
+
+
+def set_time_zone(user: User, name: str) -> None:
+    """An empty name means the lab's."""
+    Preferences.objects.update_or_create(user=user, defaults={"time_zone": name})
+
+
+@transaction.atomic
+def set_feed(user: User, *, wanted: bool, now: datetime) -> None:
+    """Either way, the feed's earlier address stops working."""
+    Preferences.objects.update_or_create(user=user, defaults={"feed_key": secrets.token_hex(20) if wanted else ""})
+    audit.record(user, "feed.renewed" if wanted else "feed.removed", f"{user.username}.", now)

@@ -1,0 +1,1 @@
+"""The timeline as calendars: the lab's on its page, and each person's as a feed."""

@@ -1,0 +1,71 @@
+"""Samples as lines. Where readings are missing a line breaks, and never drops to zero."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from statistics import fmean
+from typing import Any
+
+from gpuadmin import telemetry
+from gpuadmin.models import Attachment
+from gpuadmin.telemetry import Point
+
+MOST_POINTS = 600
+GIB = 1024**3
+
+
+def unbroken_runs(points: Iterable[Point]) -> Iterator[list[Point]]:
+    run: list[Point] = []
+    longest_step = telemetry.FRESH_FOR.total_seconds()
+    for point in points:
+        follows = run and (point.taken_at - run[-1].taken_at).total_seconds() <= run[-1].span_seconds + longest_step
+        if run and (point.utilization is None or not follows):
+            yield run
+            run = []
+        if point.utilization is not None:
+            run.append(point)
+    if run:
+        yield run
+
+
+def sparkline(points: Sequence[Point], right_edge: datetime, window: timedelta) -> list[dict[str, str]]:
+    """Utilisation in a box of 100 by 100."""
+    outlines, scale = [], 100 / window.total_seconds()
+    for run in unbroken_runs(points):
+        xs = [f"{100 - scale * (right_edge - point.taken_at).total_seconds():.1f}" for point in run]
+        line = " ".join(f"{x},{100 - (point.utilization or 0)}" for x, point in zip(xs, run, strict=True))
+        outlines.append({"line": line, "area": f"{xs[0]},100 {line} {xs[-1]},100"})
+    return outlines
+
+
+def of_card(attachment: Attachment, since: datetime, until: datetime) -> dict[str, Any]:
+    """Columns for uPlot. A row of nulls is a gap. Thinned out, utilisation is a mean and memory a peak."""
+    width = max(1, (until - since).total_seconds() / MOST_POINTS)
+    rows: list[tuple[float, float | None, float | None]] = []
+    # A merged sample that began earlier may hold the first readings.
+    points = telemetry.history(attachment, since - timedelta(minutes=15))
+    shown = (one for one in points if one.taken_at + timedelta(seconds=one.span_seconds) >= since)
+    for run in unbroken_runs(shown):
+        buckets: dict[float, list[Point]] = {}
+        for point in run:
+            buckets.setdefault(point.taken_at.timestamp() // width, []).append(point)
+        rows += [_row(bucket, since, until) for bucket in buckets.values()]
+        rows.append((rows[-1][0], None, None))
+    times, utilization, memory = zip(*rows[:-1], strict=True) if rows else ((), (), ())
+    total = attachment.gpu.memory_bytes
+    return {
+        "id": attachment.pk,
+        "name": str(attachment.gpu),
+        "memory_gib": total and total / GIB,
+        "columns": [times, utilization, memory],
+    }
+
+
+def _row(bucket: Sequence[Point], since: datetime, until: datetime) -> tuple[float, float, float | None]:
+    first = bucket[0]
+    middle = first.taken_at + timedelta(seconds=first.span_seconds / 2)
+    memory = max((point.memory_used_bytes for point in bucket if point.memory_used_bytes is not None), default=None)
+    return (
+        max(since, min(middle, until)).timestamp(),
+        round(fmean(point.utilization or 0 for point in bucket), 1),
+        None if memory is None else round(memory / GIB, 2),
+    )

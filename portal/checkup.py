@@ -1,0 +1,51 @@
+"""Runs the doctor's checks over one host."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from gpuadmin.drivers.interface import Definition
+from gpuadmin.models import Attachment, Gpu, Host, Vm
+from gpuadmin.readiness.findings import Finding, virsh
+from gpuadmin.readiness.hardware_checks import check_gpu, check_host
+from gpuadmin.readiness.needs import needs_of
+from gpuadmin.readiness.vm_checks import check_vm
+
+
+class Section(NamedTuple):
+    title: str
+    # None for the host itself.
+    subject: Gpu | Vm | None
+    findings: list[Finding]
+
+    @property
+    def to_prepare(self) -> Vm | None:
+        if not any(finding.needs_preparation for finding in self.findings):
+            return None
+        return self.subject.saved_in if isinstance(self.subject, Gpu) else self.subject
+
+
+def sections(host: Host, examined: Mapping[str, Any]) -> list[Section]:
+    """`examined` is the errand's result. What is not shared, or is no one's, can have advice but no problems."""
+    gpus = list(host.gpus.select_related("held_by", "saved_in"))
+    found = [Section(f"Host {host}", None, list(check_host(gpus)))]
+    held = {one.gpu_id: one for one in Attachment.objects.open().filter(gpu__host=host).select_related("vm")}
+    for gpu in gpus:
+        if gpu.present or gpu.enabled:
+            findings = _weighed(check_gpu(gpu, held.get(gpu.pk), examined["host_drivers"]), gpu.enabled)
+            found.append(Section(f"GPU {gpu}{'' if gpu.enabled else ' (disabled)'}", gpu, findings))
+    needs = needs_of(gpus)
+    for vm in host.vms.exclude(state=Vm.State.MISSING).select_related("owner"):
+        if definition := examined["definitions"].get(str(vm.uuid)):
+            findings = _weighed(check_vm(vm, Definition(**definition), needs), vm.owner is not None)
+            found.append(Section(f"VM {vm} ({vm.owner or 'no owner'})", vm, findings))
+    return found
+
+
+def unreached(host: Host, problem: str) -> list[Section]:
+    fix = f"As the portal's user, check that `{virsh(host)} list` works."
+    return [Section(f"Host {host}", None, [Finding(problem, fix)])]
+
+
+def _weighed(findings: Iterator[Finding], in_use: bool) -> list[Finding]:
+    return [replace(finding, blocks=finding.blocks and in_use) for finding in findings]

@@ -1,0 +1,55 @@
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+
+from portal.forms.fields import MomentField, two_meanings
+from portal.refusals import Refusal
+
+
+class StyledField(forms.BoundField):
+    def build_widget_attrs(self, attrs: Any, widget: Any = None) -> Any:
+        kind = (
+            "form-check-input"
+            if "checkbox" in self.widget_type
+            else "form-select"
+            if self.widget_type == "select"
+            else "form-control"
+        )
+        # On a group of boxes, Django would put the class on the group too.
+        styled = {} if self.use_fieldset else {"class": kind}
+        return super().build_widget_attrs(attrs | styled, widget)
+
+    @property
+    def meanings(self) -> list[tuple[str, str]]:
+        return two_meanings(self.value()) if isinstance(self.field, MomentField) else []
+
+
+class ActionForm(forms.BaseForm):
+    """Shows an action's refusal as its own error."""
+
+    bound_field_class = StyledField
+    hints: dict[str, Any] = {}
+
+    def attempt(self, act: Callable[[dict[str, Any]], object]) -> bool:
+        """Calls `act` with what was asked, if that could be read. Says whether it was carried out."""
+        if not self.is_valid():
+            return False
+        try:
+            act(dict(self.cleaned_data))
+        except Refusal as refusal:
+            self.add_error(refusal.field if refusal.field in self.fields else None, str(refusal))
+            self.hints = refusal.hints
+        return not self.errors
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data}
+
+
+class PlainForm(ActionForm, forms.Form):
+    pass
+
+
+class RowForm(ActionForm, forms.ModelForm[Any]):
+    """It is never saved. Its instance, or its changes, go to an action."""

@@ -1,0 +1,78 @@
+from typing import Any
+
+from django import forms
+from django.contrib.auth.models import User
+from django.db.models import Q
+
+from gpuadmin.models import Gpu, Vm
+from portal.actions.checkups import MOST_GPUS
+from portal.forms.base import PlainForm, RowForm
+
+GIB = 1024**3
+
+
+class SizeField(forms.FloatField):
+    """Bytes, shown and typed in GiB."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(required=False, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{value / GIB:g}" if isinstance(value, int) else value
+
+    def clean(self, value: Any) -> Any:
+        gibibytes = super().clean(value)
+        if gibibytes is not None and not 0 < gibibytes <= 65536:
+            raise forms.ValidationError("Give it in GiB, above 0 and up to 65536.")
+        return gibibytes and round(gibibytes * GIB)
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return bool((self.prepare_value(initial) or "") != (data or ""))
+
+
+class UriForm(PlainForm):
+    uri = forms.CharField(
+        label="libvirt address",
+        initial="qemu:///system",
+        help_text="qemu:///system is the portal's own machine. Another is qemu+ssh://USER@HOST/system, "
+        "once the portal's user can ssh there with a key. sim://trial is a simulated one.",
+    )
+
+
+class HostForm(UriForm):
+    name = forms.CharField(help_text="What the lab calls it, such as gpu1.")
+    field_order = ["name"]
+
+
+class GpuForm(RowForm):
+    known_memory_bytes = SizeField(label="Memory, GiB", help_text="Leave it empty to take the agent's word.")
+    bar_bytes = SizeField(label="Largest BAR, GiB", help_text="For a card that the doctor does not know. See lspci -v.")
+
+    class Meta:
+        model = Gpu
+        fields = ["enabled", "cold_plug", "quarantine", "known_memory_bytes", "bar_bytes"]
+        widgets = {"quarantine": forms.Textarea({"rows": 2})}
+
+
+class VmForm(RowForm):
+    owner = forms.ModelChoiceField(
+        User.objects.none(),
+        required=False,
+        empty_label="No one",
+        help_text="Only the owner can reserve a GPU for it. A change ends what the last one had reserved.",
+    )
+
+    class Meta:
+        model = Vm
+        fields = ["owner", "agentless", "cold_plug"]
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        owner: Any = self.fields["owner"]
+        owner.queryset = User.objects.filter(Q(is_active=True) | Q(pk=self.instance.owner_id)).order_by("username")
+
+
+class PreparationForm(PlainForm):
+    gpus = forms.IntegerField(label="GPUs that it may hold at once", initial=1, min_value=1, max_value=MOST_GPUS)
+    # Of the change that was shown. Only the button that applies it sends this.
+    digest = forms.CharField(required=False, max_length=64)

@@ -1,0 +1,99 @@
+from base64 import b64decode, b64encode
+from typing import Any
+
+from django import forms
+from django.contrib.auth.models import Group, User
+from django.db.models import Q
+
+from gpuadmin.models import Vm
+from portal.forms.base import PlainForm, RowForm
+from portal.roster import sheets
+
+
+class VmChoices(forms.ModelMultipleChoiceField[Vm]):
+    def label_from_instance(self, obj: Vm) -> str:
+        return f"{obj.name} on {obj.host.name}"
+
+
+class PersonForm(RowForm):
+    name = forms.CharField(required=False, max_length=150)
+    groups = forms.ModelMultipleChoiceField(
+        Group.objects.order_by("name"), required=False, widget=forms.CheckboxSelectMultiple
+    )
+    vms = VmChoices(Vm.objects.none(), label="VMs", required=False, widget=forms.CheckboxSelectMultiple)
+    field_order = ["username", "name", "email", "groups", "vms"]
+
+    class Meta:
+        model = User
+        fields = ["username", "email", "groups", "is_staff"]
+        labels = {"is_staff": "Administrator"}
+        help_texts = {"username": "", "is_staff": "Can change everything, and see everyone's reservations."}
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        vms: Any = self.fields["vms"]
+        unowned = Q(owner=None) & ~Q(state=Vm.State.MISSING)
+        vms.queryset = Vm.objects.filter(unowned | Q(owner=self.instance.pk or 0)).select_related("host")
+        if self.instance.pk:
+            self.initial = {**self.initial, "name": self.instance.get_full_name(), "vms": list(self.instance.vms.all())}
+
+    def clean_username(self) -> str:
+        username: str = User.normalize_username(self.cleaned_data["username"])
+        twin = User.objects.filter(username__iexact=username).exclude(pk=self.instance.pk).first()
+        if twin and "username" in self.changed_data:
+            raise forms.ValidationError(f"There is already an account named {twin.username}.")
+        return username
+
+    @property
+    def account(self) -> User:
+        """A name is kept whole, since no rule splits every culture's."""
+        account: User = self.instance
+        if "name" in self.changed_data:
+            account.first_name, account.last_name = self.cleaned_data["name"], ""
+        return account
+
+
+class GroupForm(RowForm):
+    """A group shares a quota. It has no permissions, since `is_staff` grants them all."""
+
+    members = forms.ModelMultipleChoiceField(
+        User.objects.order_by("username"), required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+    class Meta:
+        model = Group
+        fields = ["name"]
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.initial = {**self.initial, "members": list(self.instance.user_set.all()) if self.instance.pk else []}
+
+
+class RosterForm(PlainForm):
+    file = forms.FileField(required=False, widget=forms.FileInput({"accept": ".csv,.tsv,.txt,.xlsx"}))
+    encoding = forms.ChoiceField(
+        required=False,
+        choices=[("", "Recognise it"), *sheets.ENCODINGS.items()],
+        help_text="Choose one only if names come out wrong.",
+    )
+    # The file that was previewed, since a browser does not send one twice.
+    previewed = forms.CharField(required=False)
+
+    content = b""
+
+    def clean(self) -> dict[str, Any]:
+        asked = self.cleaned_data
+        if file := asked.get("file"):
+            self.content = file.read(sheets.LARGEST_FILE + 1)
+        elif asked.get("previewed"):
+            try:
+                self.content = b64decode(asked["previewed"], validate=True)
+            except ValueError as error:
+                raise forms.ValidationError("Choose the file again.") from error
+        elif "file" not in self.errors:
+            self.add_error("file", "Choose a file.")
+        return asked
+
+    @property
+    def kept(self) -> str:
+        return b64encode(self.content).decode() if len(self.content) <= sheets.LARGEST_FILE else ""

@@ -1,0 +1,30 @@
+"""Links that let their holder in. None is stored: each is signed, and stops working once it has been used."""
+
+from datetime import timedelta
+
+from django.contrib.auth.models import User
+from django.contrib.auth.tokens import default_token_generator
+from django.core import signing
+from django.urls import reverse
+from django.utils.http import urlsafe_base64_encode
+
+SETUP_LASTS = timedelta(days=7)
+SETUP_SALT = "first administrator"
+
+
+def password_path(user: User) -> str:
+    """It lasts for PASSWORD_RESET_TIMEOUT, or until they sign in or their password or address changes."""
+    who = urlsafe_base64_encode(str(user.pk).encode())
+    return reverse("choose-password", args=[who, default_token_generator.make_token(user)])
+
+
+def setup_path() -> str:
+    return reverse("setup", args=[signing.dumps("", salt=SETUP_SALT)])
+
+
+def opens_setup(key: str) -> bool:
+    try:
+        signing.loads(key, salt=SETUP_SALT, max_age=SETUP_LASTS)
+    except signing.BadSignature:
+        return False
+    return not User.objects.filter(is_staff=True).exists()

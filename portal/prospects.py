@@ -1,0 +1,89 @@
+"""Can I have a GPU now, and if not, when? And how much of my quota is left?"""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.core.cache import cache
+from django.utils import timezone
+
+from gpuadmin.availability import lacks_ports, vm_obstacle
+from gpuadmin.locking import locked
+from gpuadmin.models import Host, Vm
+from portal.models import Policy
+from portal.planning.limits import WEEK, AtOnce, Weekly, week_start
+from portal.planning.planner import plan
+from portal.planning.pools import Need
+from portal.planning.timeline import Timeline
+from portal.timeline.quotas import Quotas
+from portal.timeline.reading import Reading
+
+USUAL_DURATION = timedelta(hours=1)
+# For what changes without the host: the time, and quotas spent on another.
+FRESH_SECONDS = 20
+
+
+class Prospect(NamedTuple):
+    """For one GPU, at the back of the queue. The fair order may yet put it further forward."""
+
+    duration: timedelta
+    is_free_now: bool = False
+    start: datetime | None = None
+    # Why it has no start, or what other than a lack of cards delays it.
+    reason: str = ""
+
+
+class Allowance(NamedTuple):
+    name: str
+    used: float
+    most: float
+    unit: str
+
+    @property
+    def left(self) -> float:
+        return max(0, self.most - self.used)
+
+
+def of_host(host: Host, now: datetime) -> dict[int, Prospect]:
+    """By VM id. One plan serves every open page until the host changes."""
+    key = f"prospects:{host.pk}"
+    made_for, prospects = cache.get(key, (None, {}))
+    if made_for != (wanted := (host.revision, now.timestamp() // FRESH_SECONDS)):
+        with locked(host.pk) as current:
+            reading = Reading(current, Policy.current(), now)
+            timeline = plan(reading.scene).timeline
+            owned = (vm for vm in reading.stock.vms.values() if vm.owner_id is not None)
+            prospects = {vm.pk: _of_vm(vm, reading, timeline) for vm in owned}
+        cache.set(key, (wanted, prospects))
+    found: dict[int, Prospect] = prospects
+    return found
+
+
+def allowances(quotas: Quotas, user_id: int, at: datetime) -> Iterator[Allowance]:
+    """The GPUs that are held or booked at that moment, and the hours of its week."""
+    monday = week_start(at, timezone.get_default_timezone())
+    next_monday = week_start(monday + 1.5 * WEEK, timezone.get_default_timezone())
+    for limit in quotas.limits_of(user_id):
+        if isinstance(limit, AtOnce):
+            held = sum(claim.gpus for claim in limit.claims if claim.start <= at < claim.end)
+            yield Allowance(limit.name, held, limit.gpus, "GPUs")
+        elif isinstance(limit, Weekly):
+            parts = ((min(one.end, next_monday) - max(one.start, monday)) * one.gpus for one in limit.claims)
+            hours = sum(max(0, part / timedelta(hours=1)) for part in parts)
+            yield Allowance(limit.name, hours, limit.gpu_time / timedelta(hours=1), "GPU-hours")
+
+
+def _of_vm(vm: Vm, reading: Reading, timeline: Timeline) -> Prospect:
+    owner, need, now = vm.owner_id or 0, Need(), reading.now
+    duration = min(USUAL_DURATION, reading.quotas.longest_reservation(owner, reading.policy).most)
+    if obstacle := reading.standstill or vm_obstacle(vm) or lacks_ports(vm):
+        return Prospect(duration, reason=obstacle)
+    if not (supplies := timeline.serving(need)):
+        return Prospect(duration, reason=f"The host {reading.host.name} has no GPU in service.")
+    limits, lead = reading.limits_for(owner, vm, 1), reading.scene.lead
+    unlimited = min(supply.earliest(now, need, duration, lead) for supply in supplies)
+    start = min(
+        filter(None, (timeline.earliest(one, now, need, duration, limits, lead) for one in supplies)), default=None
+    )
+    objection = timeline.first_objection(limits, unlimited, 1, duration)
+    return Prospect(duration, start == now, start, f"It would be over {objection[0].name}." if objection else "")

@@ -1,0 +1,89 @@
+"""The lab's calendar, and each person's feed."""
+
+from datetime import timedelta, tzinfo
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import get_object_or_404
+from django.utils import timezone
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_safe
+
+from gpuadmin.models import Gpu
+from portal.calendars import board, feed
+from portal.forms.records import PeriodForm
+from portal.live.fragments import Subject
+from portal.models import Preferences, State
+from portal.moments import start_of
+from portal.planning.pools import Span
+from portal.views.common import for_members, portal_url, show_live
+
+MOST_DAYS = 8
+
+
+@for_members()
+def page(request: HttpRequest, user: User) -> HttpResponse:
+    gpus = list(_gpus().select_related("host"))
+    hosts = list(dict.fromkeys(gpu.host for gpu in gpus))
+    own = {vm.host_id for vm in user.vms.all()}
+    offset = f"{timezone.localtime():%z}"
+    rows = [
+        {"id": gpu.pk, "host": gpu.host_id, "hostName": gpu.host.name, "model": gpu.model, "address": gpu.short_address}
+        for gpu in gpus
+    ]
+    return show_live(
+        request,
+        "calendar",
+        Subject("calendar"),
+        hosts=hosts,
+        # A large lab opens on one host.
+        chosen=next((host for host in hosts if host.pk in own), hosts[0]) if len(gpus) > 16 else None,
+        board={"gpus": rows, "offset": f"{offset[:3]}:{offset[3:5]}"},
+    )
+
+
+@for_members()
+def entries(request: HttpRequest, user: User) -> HttpResponse:
+    form = PeriodForm(request.GET)
+    first, last = (form.cleaned_data.get(name) for name in ("first", "last")) if form.is_valid() else (None, None)
+    if not first or not last or (last - first).days >= MOST_DAYS:
+        return JsonResponse({"detail": f"Give the first and the last of at most {MOST_DAYS} days."}, status=400)
+    zone = timezone.get_current_timezone()
+    shown = Span(start_of(first, zone), start_of(last + timedelta(days=1), zone))
+    gpus = [gpu for gpu in _gpus() if request.GET.get("host", "") in ("", str(gpu.host_id))]
+    return JsonResponse([_event(one, user, zone) for one in board.lay_out(gpus, shown, timezone.now())], safe=False)
+
+
+@require_safe
+@never_cache
+def own_feed(request: HttpRequest, key: str) -> HttpResponse:
+    owner = get_object_or_404(Preferences.objects.select_related("user"), feed_key=key, user__is_active=True).user
+    content = feed.write(owner, portal_url(request), timezone.now())
+    return HttpResponse(content, content_type="text/calendar; charset=utf-8")
+
+
+def _gpus() -> QuerySet[Gpu]:
+    return Gpu.objects.filter(enabled=True, present=True).order_by("host__name", "model", "address")
+
+
+def _event(entry: board.Entry, user: User, zone: tzinfo) -> dict[str, Any]:
+    """As EventCalendar takes it. Its times are what the user's clocks show, since it knows no named zones."""
+    is_own = entry.user_id == user.pk
+    may_open = entry.reservation_id is not None and (is_own or user.is_staff)
+    if entry.reservation_id is None:
+        title = f"Maintenance: {entry.label}"
+    else:
+        title = (entry.label or "You") if is_own else entry.username
+    start, end = (moment.astimezone(zone).replace(tzinfo=None) for moment in (entry.start, entry.end))
+    return {
+        "resourceIds": entry.gpu_ids,
+        "start": start.isoformat(timespec="seconds"),
+        # As the clocks go back, it can seem to end before it starts.
+        "end": max(end, start + timedelta(minutes=1)).isoformat(timespec="seconds"),
+        "title": title,
+        "editable": may_open and entry.kind == State.BOOKED,
+        "classNames": [f"is-{entry.kind}", *(["is-own"] if is_own else [])],
+        "extendedProps": {"kind": entry.kind, "reservation": entry.reservation_id if may_open else None},
+    }

@@ -1,0 +1,114 @@
+"""People: inviting, importing, changing and disabling them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.paginator import Paginator
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import reverse
+from django.utils import timezone
+
+from gpuadmin.locking import writing
+from portal.actions import accounts, imports
+from portal.forms.people import PersonForm, RosterForm
+from portal.models import Token
+from portal.roster import people as roster_file
+from portal.roster.changes import compare, problems_in
+from portal.views.common import (
+    POST,
+    READ_OR_POST,
+    ROWS_A_PAGE,
+    button,
+    done,
+    for_administrators,
+    portal_url,
+    posted,
+    show,
+    show_form,
+)
+
+
+@for_administrators()
+def people(request: HttpRequest, user: User) -> HttpResponse:
+    found = User.objects.prefetch_related("groups", "vms").order_by("-is_active", "username")
+    if sought := request.GET.get("q", "").replace("\0", "").strip()[:200]:
+        names = "username", "first_name", "last_name", "email"
+        found = found.filter(Q(*((f"{name}__icontains", sought) for name in names), _connector=Q.OR))
+    return show(
+        request, "manage/people", page=Paginator(found, ROWS_A_PAGE).get_page(request.GET.get("page")), sought=sought
+    )
+
+
+@for_administrators(READ_OR_POST)
+def invite(request: HttpRequest, user: User) -> HttpResponse:
+    form = PersonForm(posted(request))
+    if _save(form, user):
+        return _links(request, user, [form.account], f"{form.account.username} has an account")
+    return show_form(request, form, "Invite someone", "Invite", reverse("manage:people"))
+
+
+@for_administrators(READ_OR_POST)
+def person(request: HttpRequest, user: User, user_id: int) -> HttpResponse:
+    account = get_object_or_404(User, pk=user_id)
+    # The form changes its instance, even with what it refuses.
+    form = PersonForm(posted(request), instance=User.objects.get(pk=user_id))
+    if _save(form, user):
+        return done(request, "Saved.", reverse("manage:people"))
+    tokens = Token.objects.filter(stored__user=account).select_related("stored")
+    return show(request, "manage/person", form=form, account=account, tokens=tokens)
+
+
+@for_administrators(POST)
+def new_link(request: HttpRequest, user: User, user_id: int) -> HttpResponse:
+    account = get_object_or_404(User, pk=user_id, is_active=True)
+    return _links(request, user, [account], f"A link for {account.username}")
+
+
+@for_administrators(POST)
+@button
+def switch_account(request: HttpRequest, user: User, user_id: int) -> str:
+    account = get_object_or_404(User, pk=user_id)
+    account.is_active = request.POST.get("on") == "1"
+    accounts.save_account(user, account, ["enabled" if account.is_active else "disabled"], now=timezone.now())
+    if account.is_active:
+        return f"{account.username} can sign in again."
+    return f"{account.username} is disabled. Their tokens, open pages and reservations are ended."
+
+
+@for_administrators(READ_OR_POST)
+def import_people(request: HttpRequest, user: User) -> HttpResponse:
+    form = RosterForm(posted(request), request.FILES or None)
+    was_seen = not request.FILES and request.POST.get("previewed_as") == request.POST.get("encoding")
+    is_confirmed = "confirm" in request.POST and was_seen
+    found: dict[str, Any] = {}
+
+    def read(asked: dict[str, Any]) -> None:
+        found["roster"] = roster = roster_file.read(form.content, asked["encoding"])
+        found["changes"] = imports.import_people(user, roster, now=timezone.now()) if is_confirmed else compare(roster)
+        found["problems"] = problems_in(found["changes"])
+
+    if not (form.attempt(read) and is_confirmed):
+        return show(request, "manage/import", form=form, sends_mail=settings.SENDS_MAIL, **found)
+    new = [change.account for change in found["changes"] if change.is_new]
+    summary = f"Imported {len(found['changes'])} row(s), and added {len(new)} account(s)"
+    if new and "invite" in request.POST:
+        return _links(request, user, new, summary)
+    return done(request, f"{summary}.", reverse("manage:people"))
+
+
+def _save(form: PersonForm, actor: User) -> bool:
+    return form.attempt(
+        lambda asked: accounts.save_person(
+            actor, form.account, form.changed_data, asked["groups"], asked["vms"], now=timezone.now()
+        )
+    )
+
+
+def _links(request: HttpRequest, actor: User, recipients: Iterable[User], title: str) -> HttpResponse:
+    with writing():
+        rows = [(account, *accounts.issue_link(actor, account, now=timezone.now())) for account in recipients]
+    return show(request, "manage/links", title=title, rows=rows, portal=portal_url(request))

@@ -1,0 +1,58 @@
+"""How ready each VM is for a GPU, as far as the database knows. The doctor looks deeper."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import QuerySet
+
+from gpuadmin import errands
+from gpuadmin.availability import host_obstacle, vm_obstacle
+from gpuadmin.models import Attachment, Errand, Vm
+
+UNDER_WAY = {
+    errands.start_vm.__name__: ("Starting…", Vm.State.STOPPED),
+    errands.shut_down_vm.__name__: (
+        "Asked to shut down. One that is still booting does not hear that.",
+        Vm.State.RUNNING,
+    ),
+    errands.cut_power.__name__: ("Powering off…", Vm.State.RUNNING),
+}
+
+
+@dataclass(frozen=True)
+class VmStatus:
+    vm: Vm
+    gpus_held: int
+    # The latest request to start or stop it, for as long as that is kept.
+    errand: Errand | None
+
+    @property
+    def obstacle(self) -> str:
+        vm = self.vm
+        if vm.ports == 0 and not vm.cold_plug and vm.state == Vm.State.RUNNING:
+            return f"{vm.name} has no room for a GPU. An administrator has to prepare it."
+        return host_obstacle(vm.host) or vm_obstacle(vm)
+
+    @property
+    def caution(self) -> str:
+        if self.vm.cold_plug:
+            return "It is restarted to take a GPU, and again to give it back."
+        if not self.vm.expects_agent:
+            return "It has no agent, so there is no telemetry, and programs are not stopped before a GPU is unplugged."
+        return ""
+
+    @property
+    def progress(self) -> str:
+        if self.errand is None:
+            return ""
+        words, while_it_is = UNDER_WAY[self.errand.kind]
+        return self.errand.problem or (words if self.vm.state == while_it_is else "")
+
+
+def vm_statuses(vms: QuerySet[Vm], now: datetime) -> list[VmStatus]:
+    found = vms.exclude(state=Vm.State.MISSING)
+    held = Counter(Attachment.objects.open().filter(vm__in=found).order_by().values_list("vm_id", flat=True))
+    asked = Errand.objects.filter(vm__in=found, kind__in=UNDER_WAY, expires_at__gt=now).order_by("pk")
+    latest = {errand.vm_id: errand for errand in asked}
+    return [VmStatus(vm, held[vm.pk], latest.get(vm.pk)) for vm in found.select_related("host", "owner")]

@@ -1,0 +1,139 @@
+// Sets EventCalendar up. A drag changes nothing by itself: it opens a form, which says whether that time is free.
+if (document.getElementById("calendar")) {
+  const REFRESH_MS = 60000;
+  const LABELS_PX = 150;
+  const KINDS = { queued: "expected", booked: "booked", attaching: "starting", active: "in use", maintenance: "" };
+  const element = document.getElementById("calendar");
+  const hostChoice = document.getElementById("host");
+  const dialog = document.getElementById("dialog");
+  const board = JSON.parse(document.getElementById("board").textContent);
+  const dark = matchMedia("(prefers-color-scheme: dark)");
+  let isDragging = false;
+  let shownStamp;
+
+  // The calendar's dates only carry what the user's clocks show. The server knows their zone.
+  const clockTime = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 16);
+  const span = ({ start, end }) => `${clockTime(start).slice(11)} to ${clockTime(end).slice(11)}`;
+
+  const rows = () =>
+    board.gpus
+      .filter((gpu) => ["", `${gpu.host}`].includes(hostChoice.value))
+      .map((gpu) => ({ id: gpu.id, title: `${gpu.hostName} ${gpu.address}`, extendedProps: gpu }));
+
+  const twoLines = (first, second) => ({
+    domNodes: [first, second].map((text, index) =>
+      Object.assign(document.createElement("div"), { textContent: text, className: index ? "second" : "first" }),
+    ),
+  });
+
+  const fetchEntries = async ({ start, end }) => {
+    const [first, last] = [start, new Date(end - 1)].map((date) => clockTime(date).slice(0, 10));
+    const answer = await fetch(`${element.dataset.entries}?${new URLSearchParams({ first, last, host: hostChoice.value })}`);
+    return answer.json();
+  };
+
+  const openForm = async (url, values = {}) => {
+    await htmx.ajax("GET", `${url}?${new URLSearchParams(values)}`, { source: dialog, target: "#dialog-body" });
+    if (!dialog.open && dialog.querySelector("form")) dialog.showModal();
+  };
+  const move = ({ event, revert }, values) => {
+    revert();
+    openForm(`/reservations/${event.extendedProps.reservation}/move/`, values);
+  };
+  const dragging = (value) => () => (isDragging = value);
+
+  const slotWidth = (slots, least) => Math.max(least, Math.floor((element.clientWidth - LABELS_PX) / slots));
+  const hourFormat = { hour: "2-digit", minute: "2-digit" };
+  const hourNow = Number(new Intl.DateTimeFormat("en-GB", { hour: "numeric", timeZone: document.body.dataset.zone }).format());
+
+  const calendar = EventCalendar.create(element, {
+    view: "resourceTimelineDay",
+    locale: "en-GB",
+    firstDay: 1,
+    timeZone: board.offset,
+    headerToolbar: { start: "prev,next today", center: "title", end: "resourceTimelineDay,resourceTimelineWeek,listWeek" },
+    buttonText: (words) => ({ ...words, today: "Today", resourceTimelineDay: "Day", resourceTimelineWeek: "Week", listWeek: "Ahead", prev: "Earlier", next: "Later" }),
+    views: {
+      listWeek: { duration: { days: 7 }, eventFilter: ({ event }) => event.extendedProps.kind in KINDS },
+      resourceTimelineDay: {
+        slotDuration: "01:00",
+        snapDuration: "00:15",
+        slotWidth: slotWidth(24, 38),
+        slotLabelInterval: "02:00",
+        scrollTime: `${Math.max(0, hourNow - 2)}:00`,
+        titleFormat: { weekday: "long", day: "numeric", month: "long", year: "numeric" },
+      },
+      resourceTimelineWeek: { slotDuration: "06:00", snapDuration: "01:00", slotWidth: slotWidth(28, 32), slotLabelInterval: "12:00", scrollTime: "00:00" },
+    },
+    slotLabelFormat: hourFormat,
+    eventTimeFormat: hourFormat,
+    dayHeaderFormat: { weekday: "short", day: "numeric", month: "short" },
+    nowIndicator: true,
+    lazyFetching: false,
+    noEventsContent: "Nothing is held, booked or expected in these days.",
+    resources: rows(),
+    resourceLabelContent: ({ resource }) => twoLines(resource.extendedProps.model, resource.title),
+    eventSources: [{ events: fetchEntries }],
+    eventContent: ({ event }) => {
+      const { kind } = event.extendedProps;
+      const content = twoLines(event.title, [span(event), KINDS[kind] ?? "over"].filter(Boolean).join(", "));
+      const box = Object.assign(document.createElement("div"), { className: "entry" });
+      box.title = content.domNodes.map((line) => line.textContent).join("\n");
+      const names = board.gpus.filter((gpu) => event.resourceIds.includes(`${gpu.id}`)).map((gpu) => `${gpu.model} in ${gpu.hostName}`);
+      const where = Object.assign(document.createElement("div"), { className: "where", textContent: `${names.length} × ${names[0]}` });
+      box.append(...content.domNodes, where);
+      return { domNodes: [box] };
+    },
+    eventDidMount: ({ el, event }) => {
+      // It makes every entry a button, even those that the user cannot open.
+      if (!event.extendedProps.reservation) ["role", "tabindex"].forEach((name) => el.removeAttribute(name));
+    },
+    selectable: true,
+    longPressDelay: 400,
+    select: ({ start, end, resource }) => {
+      calendar.unselect();
+      openForm(element.dataset.new, { start: clockTime(start), until: clockTime(end), gpu: resource.id });
+    },
+    eventClick: ({ event }) => {
+      if (event.extendedProps.reservation) location.assign(`/reservations/${event.extendedProps.reservation}/`);
+    },
+    eventDragStart: dragging(true),
+    eventDragStop: dragging(false),
+    eventResizeStart: dragging(true),
+    eventResizeStop: dragging(false),
+    eventDrop: (info) => move(info, { start: clockTime(info.event.start) }),
+    eventResize: (info) => move(info, { until: clockTime(info.event.end) }),
+  });
+
+  const refresh = () => isDragging || document.getElementById("live").dataset.connected === "false" || calendar.refetchEvents();
+  document.addEventListener("htmx:wsAfterMessage", () => {
+    const stamp = document.getElementById("stamp").textContent;
+    if (stamp !== shownStamp && !isDragging) {
+      shownStamp = stamp;
+      refresh();
+    }
+  });
+  shownStamp = document.getElementById("stamp").textContent;
+  setInterval(() => document.hidden || refresh(), REFRESH_MS);
+
+  hostChoice.addEventListener("change", () => {
+    calendar.setOption("resources", rows());
+    refresh();
+  });
+  document.getElementById("book").addEventListener("click", () => openForm(element.dataset.new));
+  document.body.addEventListener("changed", () => dialog.close());
+
+  // Its roles describe a table that has no rows, which misleads a screen reader. Each entry names its own GPUs.
+  const mendRoles = () => {
+    for (const part of element.querySelectorAll("[role]:not([role=button]), [aria-colspan], [aria-colindex]")) {
+      ["role", "aria-colspan", "aria-colindex"].forEach((name) => part.removeAttribute(name));
+    }
+    element.querySelectorAll(".ec-main:not([tabindex])").forEach((scrolled) => (scrolled.tabIndex = 0));
+  };
+  new MutationObserver(mendRoles).observe(element, { subtree: true, childList: true, attributeFilter: ["role", "aria-colspan", "aria-colindex"] });
+  mendRoles();
+
+  const followTheme = () => element.classList.toggle("ec-dark", dark.matches);
+  dark.addEventListener("change", followTheme);
+  followTheme();
+}

@@ -1,0 +1,65 @@
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import Visitor
+
+pytestmark = pytest.mark.browser
+
+
+def drag(visitor, from_hour, to_hour):
+    """Along the first row of the day view."""
+    page = visitor.page
+    day, row = (page.locator(part).first.bounding_box() for part in (".ec-body .ec-day", ".ec-row-head"))
+    page.mouse.move(day["x"] + day["width"] * from_hour / 24, y := row["y"] + 12)
+    page.mouse.down()
+    page.mouse.move(day["x"] + day["width"] * to_hour / 24, y, steps=8)
+    page.mouse.up()
+
+
+def test_dragging_books_and_moves_in_the_users_zone_and_another_browser_sees_it(browser, portal, bob):
+    # Her browser, her choice and the lab are in three different zones.
+    alice = Visitor(browser, portal.server.url, "alice", timezone_id="America/Phoenix")
+    alice.open("/settings/").fill(Time_zone="Asia/Seoul").press("Save")
+    day = (datetime.now(ZoneInfo("Asia/Seoul")) + timedelta(days=2)).date()
+    portal.bob.reserve(portal.vms["bob"], "2h", start=f"{day}T12:00+09:00", label="Bob's secret")
+    portal.admin.call("POST", "quotas/", gpu_hours_a_week=40)
+    bob.open("/calendar/").press("Ahead")
+    alice.open("/calendar/").press("Later").press("Later").sees("12:00 to 14:00, booked").finds_it_sound()
+    assert "secret" not in alice.page.content()
+
+    drag(alice, 10.1, 12.9)
+    alice.sees("bob has 1 GPU from", "dialog").sees("40 left", "dialog").finds_it_sound()
+    alice.fill(What_for="Kinases", For_how_long="1,5h").sees("10:00 to 11:30, which is 1 h 30 min", "dialog")
+    alice.sees("38.5 left", "dialog").finds_it_sound().fill(For_how_long="3").sees("minutes, hours or days?", "dialog")
+    alice.fill(For_how_long="3h").page.get_by_role("button", name="Take the next free slot").click()
+    expect(alice.page.locator("dialog")).to_be_hidden()
+    alice.sees("14:00 to 17:00, booked")
+    bob.sees("05:00 to 08:00, booked").finds_it_sound()
+
+    drag(alice, 15.1, 19.1)
+    alice.sees("18:00 to 21:00, which is 3 h", "dialog").finds_it_sound().press("Move", "dialog")
+    bob.sees("09:00 to 12:00, booked")
+    (booked,) = portal.alice.list("reservations/")
+    assert (datetime.fromisoformat(booked["start"]), booked["label"]) == (
+        datetime.fromisoformat(f"{day}T09:00Z"),
+        "Kinases",
+    )
+    alice.sees("18:00 to 21:00, booked").press("Week").finds_it_sound()
+    assert (bob.complaints, alice.complaints) == ([], [])
+
+
+def test_the_keyboard_alone_books_and_is_asked_about_a_time_that_comes_twice(portal, alice):
+    """Reported against MRBS (#383)."""
+    year = datetime.now(UTC).year + 1
+    sunday = next(f"{year}-10-{day}" for day in range(25, 32) if datetime(year, 10, day, tzinfo=UTC).weekday() == 6)
+    alice.open("/settings/").fill(Time_zone="Europe/Berlin").press("Save").open("/calendar/")
+    alice.page.get_by_role("button", name="Book a time").press("Enter")
+    expect(alice.page.get_by_label("Book from")).to_be_focused()
+    alice.fill(Book_from=f"{sunday}T02:30").sees("That time comes twice", "dialog").finds_it_sound()
+    alice.page.get_by_label("The second 02:30 (CET)").press("Space")
+    alice.sees("02:30 CET to 03:30", "dialog").page.get_by_label("What for").press("Enter")
+    expect(alice.page.locator("dialog")).to_be_hidden()
+    assert portal.alice.list("reservations/")[0]["start"].startswith(f"{sunday}T01:30")
