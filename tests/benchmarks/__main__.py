@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from tests.benchmarks import hand_over, hung_host, long_queue, next_active, one_command, soak, traces
+from tests.benchmarks import hand_over, hung_host, long_queue, next_active, one_command, pages, soak, traces
 from tests.rig import machine
 
 
@@ -33,6 +33,7 @@ queue.add_argument("--waiting", type=positive, nargs="+", default=[1000, 10_000]
 queue.add_argument("--quotas", action="store_true", help="with 4 GPUs at once and 100 hours a week for each person")
 commands.add_parser("next-active", help=next_active.__doc__)
 commands.add_parser("one-command", help=one_command.__doc__)
+commands.add_parser("pages", help=pages.__doc__)
 replays = commands.add_parser("traces", help=traces.__doc__)
 replays.add_argument("traces", metavar="TRACE.csv:GPUS", nargs="+", type=traces.trace_and_gpus)
 arguments = parser.parse_args()
@@ -50,6 +51,8 @@ elif arguments.name == "next-active":
     next_active.run()
 elif arguments.name == "one-command":
     one_command.run()
+elif arguments.name == "pages":
+    pages.run()
 elif arguments.name == "traces":
     traces.run(arguments.traces)
 elif reason := machine.what_is_missing():

@@ -69,7 +69,7 @@ def test_rules_the_queue_records_and_disabling_someone(portal, admin, alice):
     start, end = (f"{datetime.now(UTC) + timedelta(hours=hours):%Y-%m-%dT%H:%M}" for hours in (2, 4))
     admin.press("Maintenance").fill(Start=start, End=end, Reason="New fans").press("See whom it affects")
     admin.sees("alice, reservation 3").finds_it_sound().press("Confirm, and tell them")
-    alice.sees("was cut short", "#notices").sees("New fans", "#ahead")
+    alice.sees("Maintenance starts then.", "#notices").sees("New fans", "#ahead")
     admin.press("Cancel it").sees("None is planned.")
 
     admin.press("Reports").fill(By="Group").press("Show").sees("Imaging", "#table").finds_it_sound()

@@ -15,6 +15,7 @@ FILLED_IN_LATER = {
     "/manage/vms/3/prepare/": "#proposal .alert",
 }
 RENAME = f"""
+from django.utils import timezone
 Reservation.objects.update(label={HOSTILE!r})
 Group.objects.filter(pk=1).update(name={HOSTILE!r})
 User.objects.update(first_name={HOSTILE!r})

@@ -52,7 +52,7 @@ def test_vms_tokens_the_feed_the_zone_and_the_password(browser, portal, alice):
     api = portal.server.api(re.search(r"BIOCLOUD_TOKEN=(\w+)", copied("Copy for a terminal"))[1])
     api.reserve(portal.vms["alice"], start="2035-01-01 10:00", label="Kinases")
     own.page.reload()
-    own.press("Revoke").sees("No tokens.")
+    own.press("Revoke", ".line:has-text('Jupyter')").sees("The token Jupyter is revoked.")
     assert api.http.get("me/").status_code == 401
 
     own.press("Settings").press("Make a private feed").sees(".ics").finds_it_sound()

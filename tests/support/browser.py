@@ -12,6 +12,9 @@ from tests.support.waiting import wait_for
 
 expect.set_options(timeout=60_000)
 AXE = Path(__file__).parents[1] / "vendor/axe-core-4.14.1/axe.min.js"
+TOO_WIDE = """document.documentElement.scrollWidth <= innerWidth ? [] : ["The page is too wide.",
+    ...[...document.querySelectorAll("main *")].filter((one) => one.getBoundingClientRect().right > innerWidth)
+        .slice(0, 3).map((one) => one.cloneNode().outerHTML)]"""
 
 
 @contextmanager
@@ -80,8 +83,9 @@ class Visitor:
         self.page.evaluate(AXE.read_text())
         found = self.page.evaluate("axe.run({resultTypes: ['violations']})")["violations"]
         serious = [(one["id"], one["nodes"][0]["html"]) for one in found if one["impact"] in ("serious", "critical")]
-        is_too_wide = self.page.evaluate("document.documentElement.scrollWidth > innerWidth")
-        assert (serious, is_too_wide, self.complaints) == ([], False, []), self.page.url
+        too_wide = self.page.evaluate(TOO_WIDE)
+        faults = serious + too_wide + self.complaints
+        assert not faults, f"{self.page.url}: {faults}"
         if folder := os.environ.get("SCREENSHOTS"):
             self.page.screenshot(path=f"{folder}/{time.time_ns()}.png", full_page=True)
         return self

@@ -50,7 +50,7 @@ class Lab:
         self.scheduler = VirtualScheduler(self.clock)
 
     def vm(self, user):
-        return Vm.objects.get(owner=user)
+        return Vm.objects.get(owner=user, host=self.host)
 
     def at(self, time, days=0):
         """A time of the lab's first day, which is a Monday and begins at 09:00."""

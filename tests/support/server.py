@@ -52,9 +52,11 @@ class Server:
     def __exit__(self, *_):
         self.kill()
 
-    def manage(self, *arguments, **environment):
+    def manage(self, *arguments, timeout=180, **environment):
         command = [sys.executable, ROOT / "manage.py", *arguments]
-        return subprocess.run(command, env=self.environment | environment, capture_output=True, text=True, timeout=180)
+        return subprocess.run(
+            command, env=self.environment | environment, capture_output=True, text=True, timeout=timeout
+        )
 
     def add_users(self, *names):
         """Returns an API token for each."""

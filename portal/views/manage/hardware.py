@@ -38,7 +38,7 @@ def hosts(request: HttpRequest, user: User) -> HttpResponse:
     gpus = (
         Gpu.objects.filter(present=True)
         .values_list("host")
-        .annotate(Count("pk", filter=Q(enabled=True)), all=Count("pk"))
+        .annotate(on=Count("pk", filter=Q(enabled=True)), all=Count("pk"))
     )
     vms = Vm.objects.exclude(state=Vm.State.MISSING).values_list("host").annotate(Count("owner"), all=Count("pk"))
     gpu_counts, vm_counts = ({host: counts for host, *counts in rows.order_by()} for rows in (gpus, vms))
