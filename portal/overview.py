@@ -8,16 +8,31 @@ from datetime import datetime, timedelta
 from django.db.models import Count, F, Window
 from django.db.models.functions import RowNumber
 
-from gpuadmin import telemetry
+from gpuadmin import precompiled, telemetry
 from gpuadmin.availability import GpuState, gpu_obstacle, gpu_state
 from gpuadmin.models import Attachment, Gpu, Host
 from gpuadmin.telemetry import Point
-from portal.models import WAITING_STATES, Alert, MaintenanceWindow, Reservation, SchedulerHeartbeat, State
+from portal.models import (
+    HOLDING_STATES,
+    WAITING_STATES,
+    Alert,
+    MaintenanceWindow,
+    Reservation,
+    SchedulerHeartbeat,
+    State,
+)
 from portal.moments import describe_moment
 
 CHART_WINDOW = timedelta(minutes=3)
 # A pipeline can queue thousands.
 ROWS_SHOWN = 15
+
+_open_attachments = precompiled.instances(lambda: Attachment.objects.open().select_related("vm"))
+_holders = precompiled.instances(
+    lambda: Reservation.attachments.through.objects.filter(
+        reservation__state__in=[*HOLDING_STATES, State.RELEASING]
+    ).select_related("reservation__user")
+)
 
 
 @dataclass(frozen=True)
@@ -114,21 +129,15 @@ class Lab:
 
 
 def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = telemetry.FRESH_FOR) -> list[GpuStatus]:
-    gpus = list(gpus)
-    attachments = {
-        attachment.gpu_id: attachment
-        for attachment in Attachment.objects.open()
-        .filter(gpu__in=gpus)
-        .select_related("vm")
-        .prefetch_related("reservations__user")
-    }
+    attachments = {attachment.gpu_id: attachment for attachment in _open_attachments()}
+    holders = {link.attachment_id: link.reservation for link in _holders()}
     samples = telemetry.readings_since(now - history)
     in_force = list(MaintenanceWindow.objects.filter(start__lte=now, end__gt=now))
     statuses = []
     for gpu in gpus:
         window = next((one for one in in_force if one.host_id == gpu.host_id and one.gpu_id in (None, gpu.pk)), None)
         if attachment := attachments.get(gpu.pk):
-            reservation = next(iter(attachment.reservations.all()), None)
+            reservation = holders.get(attachment.pk)
             statuses.append(GpuStatus(gpu, attachment, reservation, samples.get(attachment.pk, []), now, window))
         else:
             statuses.append(GpuStatus(gpu, None, None, [], now, window))

@@ -54,10 +54,9 @@ class Report:
         self.first, self.last = first, last
         first_open = tally.first_open_day()
         self._stored = DailyUse.objects.filter(day__gte=first, day__lte=last, day__lt=first_open)
-        self._open = tally.work_out(max(first, first_open), last, now)
+        self._open = tally.work_out(max(first, first_open), last, now, user)
         if user is not None:
             self._stored = self._stored.filter(user=user)
-            self._open = [row for row in self._open if row.user_id == user.pk]
 
     @property
     def step(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.db.models import Max, Q, Sum
 from django.utils import timezone
 
@@ -41,19 +42,19 @@ def close_finished_days(now: datetime) -> None:
             DailyUse.objects.bulk_create(rows)
 
 
-def work_out(first: date, last: date, now: datetime) -> list[DailyUse]:
+def work_out(first: date, last: date, now: datetime, user: User | None = None) -> list[DailyUse]:
     """Unsaved rows, for both days and those between."""
     if first > last:
         return []
     tally = _Tally(_midnight(first), min(now, _midnight(last + DAY)))
     current = Q(ended_at=None) | Q(ended_at__gte=tally.since)
     has_begun = Q(attachments__isnull=False) | Q(booked_start__lt=tally.until)
-    cards = Reservation.objects.filter(current, has_begun).order_by().values(*FIELDS)
+    cards = Reservation.objects.filter(current, has_begun, Q(user=user) if user else Q()).order_by().values(*FIELDS)
     counted: set[int] = set()
     for card in cards:
         tally.add(card, is_first_card=card["pk"] not in counted)
         counted.add(card["pk"])
-    tally.add_samples()
+    tally.add_samples(of_everyone=user is None)
     return list(tally.rows.values())
 
 
@@ -80,10 +81,11 @@ class _Tally:
         if is_first_card and booked is None and start is not None and self.since <= start <= self.until:
             self._add_wait(start, max(0, (start - card["created_at"]).total_seconds()), whose)
 
-    def add_samples(self) -> None:
+    def add_samples(self, of_everyone: bool) -> None:
+        whose_samples = Q(span_seconds__in=rollups.SPANS) if of_everyone else Q(attachment__in=self._holders)
         for day in {day for day, _, _ in self.rows}:
             samples = Sample.objects.filter(
-                span_seconds__in=rollups.SPANS, taken_at__gte=_midnight(day), taken_at__lt=_midnight(day + DAY)
+                whose_samples, taken_at__gte=_midnight(day), taken_at__lt=_midnight(day + DAY)
             )
             sums = samples.values_list("attachment_id").annotate(Sum("observed_seconds"), Sum("busy_seconds"))
             for attachment, observed, busy in sums:
