@@ -13,7 +13,14 @@ def main() -> None:
     # The demo has a database of its own, so this must be known before the settings load.
     if sys.argv[1:2] == ["serve"] and "--demo" in sys.argv:
         os.environ["BIOCLOUD_DEMO"] = "1"
-        of_the_real_lab = ("BIOCLOUD_URL", "BIOCLOUD_OIDC_", "DATABASE_URL", "EMAIL_URL")
+        of_the_real_lab = (
+            "BIOCLOUD_URL",
+            "BIOCLOUD_OIDC_",
+            "BIOCLOUD_SECRET_KEY",
+            "DATABASE_URL",
+            "REDIS_URL",
+            "EMAIL_URL",
+        )
         for name in [name for name in os.environ if name.startswith(of_the_real_lab)]:
             del os.environ[name]
     try:

@@ -4,6 +4,7 @@ import re
 import secrets
 import tempfile
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -12,6 +13,41 @@ from django.core.exceptions import ImproperlyConfigured
 from environ import Env
 
 env = Env()
+# Each begins with BIOCLOUD_. The token is the client's, and may well be in the same shell.
+NAMES = ["DATA_DIR", "DEMO", "EMAIL_FROM", "LOG_LEVEL", "METRICS_TOKEN", "SECRET_KEY", "TIME_ZONE", "TOKEN", "URL"]
+NAMES += ["TRUSTED_URIS"] + [f"OIDC_{part}" for part in ("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "NAME")]
+POOL_SIZE = 12
+
+
+def refuse_unknown_names() -> None:
+    """Only one that looks like a slip: a guest's hooks and other programs have names of their own."""
+    for name in env.ENVIRON:
+        rest = name.removeprefix("BIOCLOUD_")
+        if rest in ("DATABASE_URL", "EMAIL_URL", "REDIS_URL") and rest != name:
+            raise ImproperlyConfigured(f"{name} is not a setting. Did you mean {rest}?")
+        if rest != name and rest not in NAMES and (near := get_close_matches(rest, NAMES, cutoff=0.8)):
+            raise ImproperlyConfigured(f"{name} is not a setting. Did you mean BIOCLOUD_{near[0]}?")
+
+
+def switch(name: str) -> bool:
+    if (text := env.str(name, "").lower()) not in ("", "0", "1", "false", "true"):
+        raise ImproperlyConfigured(f"{name} must be 1 or 0, not {text!r}.")
+    return text in ("1", "true")
+
+
+def secret(name: str, *, shortest: int) -> str:
+    """Empty if it is not set."""
+    text: str = env.ENVIRON.get(name, "")
+    if text and (len(text) < shortest or len(set(text)) < 8):
+        raise ImproperlyConfigured(f"{name} must be at least {shortest} random characters: `openssl rand -hex 32`.")
+    return text
+
+
+def log_level() -> str:
+    level: str = env.str("BIOCLOUD_LOG_LEVEL", "").upper() or "INFO"
+    if level not in ("DEBUG", "INFO", "WARNING", "ERROR"):
+        raise ImproperlyConfigured(f"BIOCLOUD_LOG_LEVEL must be DEBUG, INFO, WARNING or ERROR, not {level!r}.")
+    return level
 
 
 def data_dir(*, demo: bool) -> Path:
@@ -62,8 +98,41 @@ def database_server() -> dict[str, object]:
         return {}
     if text.startswith(("postgres://", "postgresql://")):
         with suppress(ValueError, ImproperlyConfigured):
-            return dict(Env.db_url_config(text))
+            server = dict(Env.db_url_config(text))
+            options = {
+                "pool": {"min_size": 1, "max_size": POOL_SIZE, "timeout": 10, "reconnect_timeout": 3},
+                # So that a server that has vanished is noticed, and a process that has frozen gives its row locks up.
+                "connect_timeout": 5,
+                "tcp_user_timeout": 10_000,
+                "options": "-c idle_in_transaction_session_timeout=7s",
+            }
+            if server["NAME"]:
+                return server | {"CONN_HEALTH_CHECKS": True, "OPTIONS": options | server.get("OPTIONS", {})}
     raise ImproperlyConfigured("DATABASE_URL must be like postgresql://USER:PASSWORD@db.lab.example/biocloud.")
+
+
+def redis_server() -> dict[str, object]:
+    """The channel layer's settings; empty if the lab is one process."""
+    text = env.str("REDIS_URL", "")
+    if not text:
+        return {}
+    if not env.str("DATABASE_URL", ""):
+        raise ImproperlyConfigured(
+            "REDIS_URL needs DATABASE_URL too: several processes share a PostgreSQL, not a file."
+        )
+    with suppress(ValueError):
+        url = urlsplit(text)
+        if (url.scheme in ("redis", "rediss") and url.hostname and url.port != 0) or (
+            url.scheme == "unix" and url.path
+        ):
+            # Redis' channels ignore its database numbers, so two labs on one server are told apart by a prefix.
+            prefix = f"biocloud-{database_server()['NAME']}"
+            host = {"address": text, "socket_connect_timeout": 2, "health_check_interval": 10}
+            return {
+                "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+                "CONFIG": {"hosts": [host], "prefix": prefix},
+            }
+    raise ImproperlyConfigured("REDIS_URL must be like redis://:PASSWORD@redis.lab.example:6379.")
 
 
 def mail_server() -> dict[str, object]:

@@ -14,19 +14,18 @@ from gpuadmin.looping import Loop
 from portal.demo.colleagues import Colleagues
 from portal.live.broadcaster import Broadcaster
 from portal.live.watcher import Watcher
+from portal.scheduler.presence import WebPresence
 from portal.scheduler.service import Scheduler
 
 Message = dict[str, Any]
-
-WORKERS_HEAD_START_SECONDS = 0.15
 
 
 class Lifespan:
     def __init__(self, broadcaster: Broadcaster, watcher: Watcher) -> None:
         self._watcher = watcher
         self._broadcaster = broadcaster
-        self._scheduler = Scheduler()
-        self._demo = Loop("demo")
+        self._scheduler = None if settings.SCALED_OUT else Scheduler()
+        self._demo, self._presence = Loop("demo"), Loop("presence")
 
     async def __call__(
         self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
@@ -36,24 +35,26 @@ class Lifespan:
         tasks = [asyncio.create_task(loop) for loop in loops]
         for ending in (signal.SIGTERM, signal.SIGINT):
             self._end_waits_at(ending)
-        self._scheduler.start()
+        if self._scheduler is None:
+            self._presence.start(WebPresence(Clock()))
+        else:
+            self._scheduler.start()
         if settings.DEMO:
             self._demo.start(Colleagues(Clock()))
         await send({"type": "lifespan.startup.complete"})
 
         await receive()
         self._demo.stop()
-        await asyncio.to_thread(self._scheduler.stop)
+        self._presence.stop()
+        if self._scheduler is not None:
+            await asyncio.to_thread(self._scheduler.stop)
         for task in tasks:
             task.cancel()
         await send({"type": "lifespan.shutdown.complete"})
 
     def _on_change(self, host_id: int, worker_first: bool) -> None:
-        if worker_first:
-            asyncio.get_running_loop().call_later(WORKERS_HEAD_START_SECONDS, self._scheduler.wake)
-        else:
-            self._scheduler.wake()
-        self._scheduler.wake_worker(host_id)
+        if self._scheduler is not None:
+            self._scheduler.hear(host_id, worker_first)
         self._watcher.wake()
         self._broadcaster.wake()
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from django.core.handlers.asgi import ASGIHandler
-from django.db import close_old_connections
 from django.http import HttpRequest, HttpResponseBase
 
+from gpuadmin.connections import hand_back_connection
 from portal.api.plumbing import Provisional
 from portal.live.watcher import Watcher
 
@@ -36,7 +36,5 @@ class PooledHandler(ASGIHandler):
 
     def _respond(self, request: HttpRequest) -> HttpResponseBase:
         response = self.get_response(request)
-        # Only a failure can have left it broken. One that the server has dropped is replaced after costing one 500.
-        if response.status_code >= 500:
-            close_old_connections()
+        hand_back_connection()
         return response

@@ -6,6 +6,7 @@ from channels.sessions import CookieMiddleware
 from django.urls import path, re_path
 
 from biocloud.lifespan import Lifespan
+from biocloud.limits import bounded
 from biocloud.pooled import PooledHandler
 from portal.live.broadcaster import Broadcaster
 from portal.live.consumer import PageConsumer
@@ -30,7 +31,7 @@ def build_application(django_application: Any) -> ProtocolTypeRouter:
 
     return ProtocolTypeRouter(
         {
-            "http": http,
+            "http": bounded(http),
             "websocket": CookieMiddleware(URLRouter(sockets)),
             "lifespan": Lifespan(broadcaster, watcher),
         }

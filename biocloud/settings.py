@@ -1,5 +1,6 @@
 """Django's settings. A lab sets only the environment variables that docs/administration.md lists."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import django_stubs_ext
@@ -10,11 +11,17 @@ from biocloud import environment
 # Lets Django's classes take type arguments at run time.
 django_stubs_ext.monkeypatch()
 
-BASE_DIR = Path(__file__).resolve().parent.parent
-DEMO: bool = environment.env.bool("BIOCLOUD_DEMO", False)
+_package = Path(__file__).resolve().parent
+BASE_DIR = _package.parent
+# A wheel carries templates/, static/ and guest/ inside this package.
+ASSETS_DIR = _package if (_package / "templates").is_dir() else BASE_DIR
+environment.refuse_unknown_names()
+DEMO: bool = environment.switch("BIOCLOUD_DEMO")
 DATA_DIR = environment.data_dir(demo=DEMO)
 SIMULATOR_DIR = DATA_DIR / "simulator"
-SECRET_KEY = environment.secret_key(DATA_DIR)
+SECRET_KEY_IS_GIVEN = bool(_given_key := environment.secret("BIOCLOUD_SECRET_KEY", shortest=50))
+SECRET_KEY = _given_key or environment.secret_key(DATA_DIR)
+METRICS_TOKEN = environment.secret("BIOCLOUD_METRICS_TOKEN", shortest=20)
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 CSRF_TRUSTED_ORIGINS = []
@@ -23,7 +30,12 @@ if _url := environment.public_url():
     PUBLIC_URL = f"{_url.scheme}://{_url.netloc}"
     ALLOWED_HOSTS.append(f"[{_url.hostname}]" if "[" in _url.netloc else str(_url.hostname))
     CSRF_TRUSTED_ORIGINS.append(PUBLIC_URL)
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https:")
+SECURE_SSL_HOST = PUBLIC_URL.removeprefix("https://") if SECURE_SSL_REDIRECT else None
+# Monitors ask the server itself.
+SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]
+SECURE_HSTS_SECONDS = 365 * 86400 if SECURE_SSL_REDIRECT else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = SECURE_SSL_REDIRECT
 # Cookies ignore ports, and a demo often runs beside the real thing.
 SESSION_COOKIE_NAME = "biocloud_demo_session" if DEMO else "biocloud_session"
 CONTENT_SECURITY_POLICY = {
@@ -45,6 +57,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
     "channels",
     "knox",
     "drf_spectacular",
@@ -64,10 +77,14 @@ MIDDLEWARE = [
     "portal.views.zones.in_own_time_zone",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "biocloud.urls"
 ASGI_APPLICATION = "biocloud.asgi.application"
-CHANNEL_LAYERS = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
+# The scheduler then runs apart, and there can be any number of web workers.
+SCALED_OUT = bool(_redis := environment.redis_server())
+TRUSTED_URIS = environment.env.str("BIOCLOUD_TRUSTED_URIS", "").split()
+CHANNEL_LAYERS = {"default": _redis or {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
 
 DATABASES = {
     "default": environment.database_server()
@@ -83,7 +100,7 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        "DIRS": [BASE_DIR / "templates"],
+        "DIRS": [ASSETS_DIR / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
             "context_processors": [
@@ -95,11 +112,19 @@ TEMPLATES = [
     }
 ]
 STATIC_URL = "/static/"
-STATICFILES_DIRS = [BASE_DIR / "static"]
+STATICFILES_DIRS = [ASSETS_DIR / "static"]
 # Served from where they lie, so there is no collectstatic step to forget.
 SERVESTATIC_USE_FINDERS = True
 
-AUTHENTICATION_BACKENDS = ["portal.access.AdministratorBackend"]
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "portal.access.AdministratorBackend"]
+# By name and address together, and for a while. A lab is often behind one address.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 10
+AXES_COOLOFF_TIME = timedelta(minutes=5)
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_LOCKOUT_CALLABLE = "portal.views.lockout.locked_out"
+AXES_VERBOSE = AXES_ENABLE_ADMIN = False
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
@@ -152,9 +177,15 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "INFO"},
-    # A refused request is the caller's to read about, not the administrator's.
-    # And httpx would log each webhook's URL, which is a secret.
-    "loggers": {"django.request": {"level": "ERROR"}, "httpx": {"level": "WARNING"}},
+    "filters": {"outages": {"()": "biocloud.logs.BriefOutages"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "filters": ["outages"]}},
+    "root": {"handlers": ["stderr"], "level": environment.log_level()},
+    "loggers": {
+        # A refused request is the caller's to read about, not the administrator's.
+        "django.request": {"level": "ERROR"},
+        # It would log each webhook's URL, which is a secret.
+        "httpx": {"level": "WARNING"},
+        "axes": {"level": "WARNING"},
+        "psycopg.pool": {"level": "ERROR"},
+    },
 }

@@ -1,10 +1,14 @@
+import sys
+
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
 from django.templatetags.static import static
 from django.urls import include, path
 from django.views import defaults
 from django.views.generic import RedirectView
 
+from gpuadmin.connections import OUTAGES
 from portal.api.problems import problem
 
 urlpatterns = [
@@ -16,6 +20,14 @@ urlpatterns = [
 
 
 def handler500(request: HttpRequest) -> HttpResponse:
+    if isinstance(sys.exception(), OUTAGES):
+        if request.path.startswith("/api/"):
+            response = problem(503, "BioCloud cannot use its database at present. Try again.")
+        else:
+            # Without the request, whose user is in that database.
+            response = HttpResponse(render_to_string("503.html"), status=503)
+        response["Retry-After"] = 2
+        return response
     if request.path.startswith("/api/"):
         return problem(500, "BioCloud hit an error of its own. The server's log has the details.")
     return defaults.server_error(request)

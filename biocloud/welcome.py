@@ -12,6 +12,8 @@ from portal.demo import cast
 
 def lab(url: str) -> str:
     lines = [f"BioCloud is at {url}/", f"Its data is in {settings.DATA_DIR}"]
+    if settings.SCALED_OUT:
+        lines += ["Nothing starts or ends unless the command `scheduler` is running too."]
     if not User.objects.filter(is_staff=True).exists():
         lines += ["", "Open this link to make the first administrator. It works once.", f"  {url}{links.setup_path()}"]
     return "\n".join([*lines, "", "Press Ctrl-C to stop. GPUs stay where they are."])

@@ -4,7 +4,9 @@ A message only saves time. Whoever misses one finds the host's new revision with
 """
 
 import asyncio
+import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from channels.layers import get_channel_layer
@@ -12,7 +14,9 @@ from channels.layers import get_channel_layer
 GROUP = "changes"
 # Channel layers forget a group's members after a while.
 REJOIN_SECONDS = 600
+RETRY_SECONDS = 1
 
+logger = logging.getLogger(__name__)
 _server_loop: asyncio.AbstractEventLoop | None = None
 
 
@@ -29,18 +33,27 @@ async def listen(on_change: Callable[[int, bool], None]) -> None:
     """Calls `on_change` with the arguments of each `publish` until it is cancelled."""
     global _server_loop
     layer = _layer()
-    inbox = await layer.new_channel()
-    _server_loop = asyncio.get_running_loop()
+    _server_loop, is_failing = asyncio.get_running_loop(), False
     try:
+        inbox = None
         while True:
-            await layer.group_add(GROUP, inbox)
             try:
-                async with asyncio.timeout(REJOIN_SECONDS):
-                    while True:
-                        message = await layer.receive(inbox)
-                        on_change(message["host"], message["worker_first"])
-            except TimeoutError:
-                continue
+                inbox = inbox or await layer.new_channel()
+                await layer.group_add(GROUP, inbox)
+                is_failing = False
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(REJOIN_SECONDS):
+                        while True:
+                            message = await layer.receive(inbox)
+                            on_change(message["host"], message["worker_first"])
+                # Redis' layer forgets a channel whose wait was cancelled.
+                await layer.group_discard(GROUP, inbox)
+                inbox = None
+            except Exception as error:
+                if not is_failing:
+                    logger.warning("Cannot reach Redis, so changes take up to a second to be noticed: %s", error)
+                is_failing = True
+                await asyncio.sleep(RETRY_SECONDS)
     finally:
         _server_loop = None
 

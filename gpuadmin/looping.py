@@ -9,9 +9,12 @@ from typing import Protocol, TypeVar
 
 from django.db import connection
 
+from gpuadmin.connections import OUTAGES, hand_back_connection
+
 RETRY_SECONDS = 1
 
 logger = logging.getLogger(__name__)
+
 
 T = TypeVar("T")
 
@@ -26,7 +29,8 @@ class Task(Protocol):
 class Loop:
     """Steps a task in its own thread: when the task asks for it, or at once when woken."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, only_if: Callable[[], bool] = lambda: True) -> None:
+        self._only_if = only_if
         self._name = name
         self._woken = threading.Event()
         self._stopping = False
@@ -57,7 +61,8 @@ class Loop:
             while not self._stopping:
                 self._step_began = time.monotonic()
                 try:
-                    pause = task.step()
+                    pause = task.step() if self._only_if() else RETRY_SECONDS
+                    hand_back_connection()
                 except Exception:
                     logger.exception("%s failed, and will try again", self._name)
                     connection.close()
@@ -66,6 +71,8 @@ class Loop:
                 self._woken.wait(max(0, pause))
                 self._woken.clear()
             task.close()
+        except OUTAGES:
+            logger.exception("%s could not close", self._name)
         finally:
             connection.close()
             self._stopped.set()

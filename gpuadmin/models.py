@@ -208,7 +208,6 @@ class Attachment(models.Model):
 
     class Meta:
         ordering = ["pk"]
-        indexes = [models.Index(fields=["id"], condition=~Q(state="detached"), name="open_attachments")]
         constraints = [
             models.UniqueConstraint(fields=["gpu"], condition=~Q(state="detached"), name="gpu_in_at_most_one_vm")
         ]

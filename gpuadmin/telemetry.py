@@ -1,10 +1,10 @@
 """Stores what agents report, and reads it back."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from gpuadmin import precompiled
 from gpuadmin.agent.protocol import Reading
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Sample
@@ -22,15 +22,11 @@ class Point(NamedTuple):
     attachment_id: int
     taken_at: datetime
     span_seconds: int
+    observed_seconds: float
     utilization: int | None
     memory_used_bytes: int | None
     temperature_celsius: int | None
     power_watts: float | None
-
-
-_readings_since = precompiled.rows(
-    Point, lambda since: Sample.objects.filter(span_seconds=0, taken_at__gte=since).order_by("taken_at")
-)
 
 
 def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
@@ -79,18 +75,13 @@ def may_be_at_work(attachment: Attachment, now: datetime, listening_since: datet
     return busy_at is not None and (attachment.sampled_at or now) - busy_at < LONGEST_BREATHER
 
 
-def readings_since(since: datetime) -> dict[int, list[Point]]:
-    """Attachment id -> its readings, oldest first."""
+def readings_since(attachment_ids: Collection[int], since: datetime) -> dict[int, list[Point]]:
+    """By attachment, oldest first, at whatever resolution is still kept."""
     found = defaultdict(list)
-    for point in _readings_since(since):
-        found[point.attachment_id].append(point)
+    samples = Sample.objects.filter(attachment__in=attachment_ids, taken_at__gte=since)
+    for row in samples.order_by("attachment_id", "taken_at").values_list(*Point._fields):
+        found[row[0]].append(Point._make(row))
     return found
-
-
-def history(attachment: Attachment, since: datetime) -> list[Point]:
-    """Oldest first, at whatever resolution is still kept."""
-    samples = attachment.samples.filter(taken_at__gte=since).order_by("taken_at")
-    return [Point._make(row) for row in samples.values_list(*Point._fields)]
 
 
 def _is_fresh(attachment: Attachment, now: datetime) -> bool:

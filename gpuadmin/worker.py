@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 from django.conf import settings
 
 from gpuadmin import bookkeeping, precompiled
 from gpuadmin.agent.switchboard import Switchboard
+from gpuadmin.connections import hand_back_connection
 from gpuadmin.dispatcher import Dispatcher
 from gpuadmin.drivers import registry
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.drivers.interface import Driver, DriverError, HostUnreachable, Power
 from gpuadmin.errands import ErrandRunner
+from gpuadmin.fencing import Deposed, FencedDriver
 from gpuadmin.inventory import record_unreachable
 from gpuadmin.locking import locked
 from gpuadmin.looping import Launch
@@ -37,7 +40,15 @@ class Contact:
 
 
 class HostWorker:
-    def __init__(self, host: Host, clock: Clock, launch: Launch, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        clock: Clock,
+        launch: Launch,
+        wake: Callable[[], None],
+        in_charge: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._in_charge = in_charge
         self._host = host
         self._clock = clock
         self._wake = wake
@@ -64,7 +75,7 @@ class HostWorker:
         except DriverError as error:
             self.close()
             self._reconnect_at = self._clock.monotonic() + RECONNECT_SECONDS
-            if not self._is_abandoned:
+            if self._may_act() and not isinstance(error, Deposed):
                 record_unreachable(self._host.pk, str(error))
             return RECONNECT_SECONDS
         except Host.DoesNotExist:
@@ -86,12 +97,20 @@ class HostWorker:
             contact.agents.close()
             contact.driver.close()
 
+    def _may_act(self) -> bool:
+        return not self._is_abandoned and self._in_charge()
+
     def _connect(self) -> Contact:
         self._host = Host.objects.get(pk=self._host.pk)
         self._moves.forget_finished()
-        driver = registry.connect(
+        hand_back_connection()
+        # The web workers can write to the database, and must not run programs as the scheduler through it.
+        if settings.SCALED_OUT and not (registry.is_plain(self._host.uri) or self._host.uri in settings.TRUSTED_URIS):
+            raise HostUnreachable("Its URI has options, so list it in the scheduler's BIOCLOUD_TRUSTED_URIS too.")
+        unfenced = registry.connect(
             self._host.uri, on_change=self._wake, simulator_dir=settings.SIMULATOR_DIR, clock=self._clock
         )
+        driver = cast(Driver, FencedDriver(unfenced, self._may_act))
         try:
             self._contact = Contact(driver, Survey(driver, self._clock), Switchboard(driver, self._clock))
         except BaseException:
@@ -117,8 +136,8 @@ class HostWorker:
             # An errand may have changed a saved XML.
             contact.survey.hurry()
         with locked(self._host.pk) as host:
-            if self._is_abandoned:
-                raise HostUnreachable("Another worker has taken over.")
+            if not self._may_act():
+                raise Deposed
             if host.uri != self._host.uri:
                 raise HostUnreachable("Its URI has changed, and is about to be tried.")
             now = self._clock.now()

@@ -10,6 +10,9 @@ from gpuadmin.models import Vm
 from portal.models import Reservation, ReservationQuerySet, Token
 from portal.refusals import Forbidden, NotFound
 
+# For a sign-in that needed no password.
+BACKEND = "portal.access.AdministratorBackend"
+
 _vm = precompiled.instances(lambda pk: Vm.objects.select_related("host", "owner").filter(pk=pk))
 _reservation = precompiled.instances(lambda pk: Reservation.objects.select_related("user", "vm__host").filter(pk=pk))
 

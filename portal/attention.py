@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.urls import reverse
 
 from gpuadmin import telemetry
 from gpuadmin.models import Gpu, Vm
 from portal.durations import describe_duration
-from portal.models import Alert, Policy, Reservation, State, Webhook
+from portal.models import Alert, Policy, Reservation, SchedulerHeartbeat, State, Webhook
 from portal.overview import Lab
+from portal.planning.planner import is_held_by_a_limit
 
 # Shorter than this, it may only be a job's breather.
 WORTH_A_LOOK = 2 * telemetry.LONGEST_BREATHER
@@ -81,10 +83,16 @@ def setup_steps(lab: Lab) -> list[Step]:
 
 def _scheduler(lab: Lab) -> Iterator[Trouble]:
     if not lab.scheduler_is_running:
-        detail = (
-            "Nothing starts or ends, and GPUs stay where they are. If a restart does not help, read the server's log."
-        )
-        yield Trouble("scheduler", "The scheduler has stopped", detail, [_button("Restart BioCloud", "manage:restart")])
+        detail, remedies = "Nothing starts or ends, and GPUs stay where they are.", []
+        if settings.SCALED_OUT:
+            detail += " On its machine, run `sudo systemctl restart biocloud-scheduler@1`, and read its log."
+        else:
+            detail += " If a restart does not help, read the server's log."
+            remedies = [_button("Restart BioCloud", "manage:restart")]
+        yield Trouble("scheduler", "The scheduler has stopped", detail, remedies)
+    elif SchedulerHeartbeat.has_another_key():
+        detail = "The links that it mails will not open. Give it and the web workers the same `BIOCLOUD_SECRET_KEY`."
+        yield Trouble("key", "The scheduler has another secret key", detail, [], is_grave=False)
 
 
 def _of_alert(alert: Alert, lab: Lab) -> Trouble:
@@ -134,7 +142,7 @@ def _silent_agents(lab: Lab) -> Iterator[Trouble]:
 def _idle(lab: Lab) -> Iterator[Trouble]:
     least = min(WORTH_A_LOOK, Policy.current().idle_after)
     for overview in lab.hosts:
-        if not any(waiter.estimated_start for waiter in overview.queue):
+        if not any(waiter.estimated_start and not is_held_by_a_limit(waiter.reason) for waiter in overview.queue):
             continue
         idle_for: dict[Reservation, timedelta] = {}
         for status in overview.gpus:

@@ -42,9 +42,9 @@ def of_card(attachment: Attachment, since: datetime, until: datetime) -> dict[st
     width = max(1, (until - since).total_seconds() / MOST_POINTS)
     rows: list[tuple[float, float | None, float | None]] = []
     # A merged sample that began earlier may hold the first readings.
-    points = telemetry.history(attachment, since - timedelta(minutes=15))
+    points = telemetry.readings_since([attachment.pk], since - timedelta(minutes=15))[attachment.pk]
     shown = (one for one in points if one.taken_at + timedelta(seconds=one.span_seconds) >= since)
-    for run in unbroken_runs(shown):
+    for run in unbroken_runs(_parted_where_thin(shown, since, until)):
         buckets: dict[float, list[Point]] = {}
         for point in run:
             buckets.setdefault(point.taken_at.timestamp() // width, []).append(point)
@@ -58,6 +58,15 @@ def of_card(attachment: Attachment, since: datetime, until: datetime) -> dict[st
         "memory_gib": total and total / GIB,
         "columns": [times, utilization, memory],
     }
+
+
+def _parted_where_thin(points: Iterable[Point], since: datetime, until: datetime) -> Iterator[Point]:
+    """A merged sample with a gap inside stands alone, since no line to it would be true."""
+    for point in points:
+        covered = min(until, point.taken_at + timedelta(seconds=point.span_seconds)) - max(since, point.taken_at)
+        gap = point._replace(utilization=None)
+        is_thin = covered.total_seconds() - point.observed_seconds > max(point.span_seconds / 5, 25)
+        yield from (gap, point, gap) if is_thin else (point,)
 
 
 def _row(bucket: Sequence[Point], since: datetime, until: datetime) -> tuple[float, float, float | None]:

@@ -1,21 +1,33 @@
 """Links that let their holder in. None is stored: each is signed, and stops working once it has been used."""
 
 from datetime import timedelta
+from typing import Any
 
 from django.contrib.auth.models import User
-from django.contrib.auth.tokens import default_token_generator
+from django.contrib.auth.tokens import PasswordResetTokenGenerator
 from django.core import signing
 from django.urls import reverse
 from django.utils.http import urlsafe_base64_encode
+
+from portal.models import Preferences
 
 SETUP_LASTS = timedelta(days=7)
 SETUP_SALT = "first administrator"
 
 
+class PasswordTokens(PasswordResetTokenGenerator):
+    def _make_hash_value(self, user: Any, timestamp: int) -> str:
+        disabled_at = Preferences.of(user).last_disabled_at
+        return f"{super()._make_hash_value(user, timestamp)}{disabled_at and disabled_at.timestamp()}"
+
+
+PASSWORD_TOKENS = PasswordTokens()
+
+
 def password_path(user: User) -> str:
     """It lasts for PASSWORD_RESET_TIMEOUT, or until they sign in or their password or address changes."""
     who = urlsafe_base64_encode(str(user.pk).encode())
-    return reverse("choose-password", args=[who, default_token_generator.make_token(user)])
+    return reverse("choose-password", args=[who, PASSWORD_TOKENS.make_token(user)])
 
 
 def setup_path() -> str:

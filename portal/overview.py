@@ -1,24 +1,22 @@
 """What pages and the API show of the lab, in a number of queries that does not grow with the queue."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.db.models import Count, F, Window
 from django.db.models.functions import RowNumber
 
-from gpuadmin import precompiled, telemetry
+from gpuadmin import telemetry
 from gpuadmin.availability import GpuState, gpu_obstacle, gpu_state
 from gpuadmin.models import Attachment, Gpu, Host
 from gpuadmin.telemetry import Point
 from portal.models import (
-    HOLDING_STATES,
     WAITING_STATES,
     Alert,
     MaintenanceWindow,
     Reservation,
-    SchedulerHeartbeat,
     State,
 )
 from portal.moments import describe_moment
@@ -26,13 +24,6 @@ from portal.moments import describe_moment
 CHART_WINDOW = timedelta(minutes=3)
 # A pipeline can queue thousands.
 ROWS_SHOWN = 15
-
-_open_attachments = precompiled.instances(lambda: Attachment.objects.open().select_related("vm"))
-_holders = precompiled.instances(
-    lambda: Reservation.attachments.through.objects.filter(
-        reservation__state__in=[*HOLDING_STATES, State.RELEASING]
-    ).select_related("reservation__user")
-)
 
 
 @dataclass(frozen=True)
@@ -81,7 +72,7 @@ class GpuStatus:
         return "A VM is restarted to take this GPU, and again to give it back." if self.gpu.cold_plug else ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HostOverview:
     host: Host
     gpus: list[GpuStatus]
@@ -105,10 +96,6 @@ class Lab:
     alerts: list[Alert]
 
     @property
-    def hosts_with_plans(self) -> list[HostOverview]:
-        return [host for host in self.hosts if host.bookings or host.maintenance]
-
-    @property
     def statuses(self) -> list[GpuStatus]:
         return [status for host in self.hosts for status in host.gpus]
 
@@ -124,14 +111,15 @@ class Lab:
             "Booked ahead": sum(host.booking_count for host in self.hosts),
         }
 
-    def gpus_of(self, reservation: Reservation) -> list[GpuStatus]:
-        return [status for status in self.statuses if status.reservation == reservation]
-
 
 def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = telemetry.FRESH_FOR) -> list[GpuStatus]:
-    attachments = {attachment.gpu_id: attachment for attachment in _open_attachments()}
-    holders = {link.attachment_id: link.reservation for link in _holders()}
-    samples = telemetry.readings_since(now - history)
+    gpus = list(gpus)
+    held = Attachment.objects.open().filter(gpu__in=gpus).select_related("vm").order_by()
+    attachments = {attachment.gpu_id: attachment for attachment in held}
+    ids = [attachment.pk for attachment in attachments.values()]
+    links = Reservation.attachments.through.objects.filter(attachment__in=ids).select_related("reservation__user")
+    holders = {link.attachment_id: link.reservation for link in links}
+    samples = telemetry.readings_since(ids, now - history)
     in_force = list(MaintenanceWindow.objects.filter(start__lte=now, end__gt=now))
     statuses = []
     for gpu in gpus:
@@ -144,14 +132,14 @@ def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = teleme
     return statuses
 
 
-def look_at_lab(now: datetime) -> Lab:
-    statuses = gpu_statuses(Gpu.objects.select_related("host"), now, CHART_WINDOW)
+def look_at_hosts(hosts: Sequence[Host], now: datetime) -> list[HostOverview]:
+    statuses = gpu_statuses(Gpu.objects.filter(host__in=hosts).select_related("host"), now, CHART_WINDOW)
     shown = [status for status in statuses if status.gpu.enabled or status.attachment]
-    windows = list(MaintenanceWindow.objects.filter(end__gt=now).select_related("gpu"))
+    windows = list(MaintenanceWindow.objects.filter(host__in=hosts, end__gt=now).select_related("gpu"))
     lists = [F("vm__host"), F("state")]
     order = [F("queue_position").asc(nulls_last=True), F("booked_start").asc(), F("pk").asc()]
     heads = (
-        Reservation.objects.filter(state__in=WAITING_STATES)
+        Reservation.objects.filter(vm__host__in=hosts, state__in=WAITING_STATES)
         .annotate(rank=Window(RowNumber(), lists, order), length=Window(Count("pk"), lists))
         .filter(rank__lte=ROWS_SHOWN)
         .order_by("rank")
@@ -166,7 +154,7 @@ def look_at_lab(now: datetime) -> Lab:
         rows = heads_of[host.pk, state]
         return [waiting[pk] for pk, _ in rows], rows[0][1] if rows else 0
 
-    hosts = [
+    return [
         HostOverview(
             host,
             [status for status in shown if status.gpu.host_id == host.pk],
@@ -174,7 +162,5 @@ def look_at_lab(now: datetime) -> Lab:
             *first(host, State.BOOKED),
             [window for window in windows if window.host_id == host.pk],
         )
-        for host in Host.objects.all()
+        for host in hosts
     ]
-    alerts = list(Alert.objects.filter(cleared_at=None).select_related("host"))
-    return Lab(now, hosts, SchedulerHeartbeat.is_fresh(now), alerts)

@@ -32,6 +32,12 @@ class Prospect(NamedTuple):
     # Why it has no start, or what other than a lack of cards delays it.
     reason: str = ""
 
+    @property
+    def to_the_minute(self) -> "Prospect":
+        return self._replace(
+            start=None if self.is_free_now or not self.start else self.start.replace(second=0, microsecond=0)
+        )
+
 
 class Allowance(NamedTuple):
     name: str

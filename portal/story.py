@@ -19,7 +19,7 @@ SENTENCES = {
     "active": "{vm} could use {cards}{waited}. Its time began to count.",
     "extended": "{who} extended it. {detail}",
     "shortened": "{detail}",
-    "changed": "{who} changed a setting: {detail}",
+    "changed": "{who} changed it. {detail}",
     "releasing": "{detail} BioCloud began to take {cards} back.",
     "finished": "{vm} gave {cards} back. {charged} charged.",
     "cancelled": "{detail} Nothing was charged.",

@@ -8,6 +8,7 @@ from portal.views import (
     client,
     health,
     home,
+    metrics,
     personal,
     preferences,
     reservation,
@@ -57,4 +58,5 @@ urlpatterns = [
     path("client/", client.instructions, name="client"),
     path("client/<str:name>", client.download, name="client-wheel"),
     path("healthz", health.healthz, name="healthz"),
+    path("metrics", metrics.metrics, name="metrics"),
 ]

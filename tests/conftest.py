@@ -13,6 +13,7 @@ from gpuadmin.drivers.clock import VirtualClock
 from tests.rig import machine
 from tests.support.browser import chromium
 from tests.support.lab import Lab
+from tests.support.services import Postgres, Redis, scaled_out
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.register_profile("long", hypothesis_settings.get_profile("seeded"), max_examples=5000)
@@ -67,6 +68,26 @@ def make_lab(db, settings, tmp_path, clock):
 @pytest.fixture
 def lab(make_lab):
     return make_lab()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="module", params=["embedded", "scaled out"])
+def shape(request):
+    """The settings of each."""
+    if request.param == "embedded":
+        return {}
+    return scaled_out(request.getfixturevalue("postgres"), request.getfixturevalue("redis"))
 
 
 @pytest.fixture(scope="session")

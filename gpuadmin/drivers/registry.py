@@ -40,9 +40,14 @@ def check_uri(uri: str) -> None:
         raise ValueError(f"{uri!r} must name /system: only libvirt's system instance can pass a GPU through.")
 
 
+def is_plain(uri: str) -> bool:
+    """libvirt's options and its other transports can name a program to run or a file."""
+    return is_simulated(uri) or bool(PLAIN_URI.fullmatch(uri))
+
+
 def check_plain_uri(uri: str) -> None:
-    """For one from a web page. libvirt's options and its other transports can name a program to run or a file."""
-    if not is_simulated(uri) and not PLAIN_URI.fullmatch(uri):
+    """For one from a web page."""
+    if not is_plain(uri):
         raise ValueError(
             "Only qemu:///system, or qemu+ssh, qemu+tls or qemu+tcp with a user, a host and a port, can be entered "
             "here, because other options can run programs. Use `manage.py add_host` or `set_host_uri` for those."

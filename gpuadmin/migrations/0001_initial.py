@@ -1,4 +1,5 @@
 import datetime
+
 import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
@@ -315,12 +316,6 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="gpu",
             constraint=models.UniqueConstraint(fields=("host", "address", "pci_id"), name="one_row_per_gpu"),
-        ),
-        migrations.AddIndex(
-            model_name="attachment",
-            index=models.Index(
-                condition=models.Q(("state", "detached"), _negated=True), fields=["id"], name="open_attachments"
-            ),
         ),
         migrations.AddConstraint(
             model_name="attachment",

@@ -152,7 +152,7 @@ def _owe_mail(account: User, now: datetime, *, is_invitation: bool) -> None:
 def _shut_out(account: User, now: datetime) -> None:
     """Deleted, and not only refused, so that none comes back to life if the account is enabled again."""
     AuthToken.objects.filter(user=account).delete()
-    Preferences.objects.filter(user=account).update(feed_key="")
+    Preferences.objects.update_or_create(user=account, defaults={"feed_key": "", "last_disabled_at": now})
     for session in Session.objects.filter(expire_date__gt=now):
         if session.get_decoded().get(SESSION_KEY) == str(account.pk):
             session.delete()

@@ -4,11 +4,12 @@ from datetime import datetime
 
 from django.contrib.auth.models import User
 
-from gpuadmin.locking import changing, save_changes
+from gpuadmin import telemetry
+from gpuadmin.locking import changing, locked, save_changes
 from portal import access
 from portal.actions import audit, lifecycle
 from portal.actions.reservations import check_not_over
-from portal.models import Reservation, State
+from portal.models import Policy, Reservation, State
 from portal.refusals import Conflict, Invalid
 
 REASON_LENGTH = 500
@@ -21,6 +22,16 @@ def revoke(actor: User, reservation_id: int, reason: str, *, now: datetime) -> R
         audit.record(actor, "reservation.revoked", reason, now, reservation)
         lifecycle.take_away(reservation, f"Revoked by {actor.username}: {reason}", now, actor)
         return reservation
+
+
+def reclaim_idle(actor: User, reservation_id: int, *, now: datetime) -> Reservation:
+    """Its holder may have gone back to work since the administrator looked."""
+    reason = "Its GPU was idle while others waited."
+    with locked(_checked(actor, reservation_id, reason).vm.host_id):
+        least = min(telemetry.LONGEST_BREATHER, Policy.current().idle_after)
+        if any(telemetry.idle_for(card, now) < least for card in access.get_reservation(actor, reservation_id).cards):
+            raise Conflict("Its GPU is no longer known to be idle, and was left where it is.")
+        return revoke(actor, reservation_id, reason, now=now)
 
 
 def move_up(actor: User, reservation_id: int, reason: str, *, now: datetime) -> Reservation:

@@ -111,7 +111,7 @@ def change(
             if field == "idle_exempt":
                 access.require_administrator(actor)
             if save_changes(reservation, **{field: value}):
-                audit.record(actor, "reservation.changed", f"{field} is now '{value}'.", now, reservation)
+                audit.record(actor, "reservation.changed", _describe_setting(field, value), now, reservation)
         if start is not None or duration is not None:
             bookings.move(actor, reservation, start, duration, Reading(host, Policy.current(), now))
         return reservation
@@ -158,3 +158,11 @@ def _give_first_forecast(reservation: Reservation, reading: Reading) -> None:
     """The scheduler sees to everyone else's in a moment, but the answer should already carry this one."""
     outlook = forecasts.outlooks(reading, plan(reading.scene))[reservation.pk]
     save_changes(reservation, late_at=(outlook.estimated_start or reading.now) + LATE_BY, **outlook._asdict())
+
+
+def _describe_setting(field: str, value: str | bool) -> str:
+    if field == "auto_extend":
+        return "It may extend itself." if value else "It ends on time."
+    if field == "idle_exempt":
+        return "It is exempt from idle reclaim." if value else "It can be taken back when idle."
+    return f"Its label is now '{value}'."

@@ -85,7 +85,12 @@ def _rows_for(row: Any, span: Span, gpus: Sequence[Gpu], taken: dict[int, list[S
     need = Need(row["gpu_count"], row["gpu_model"], row["min_memory_gb"])
     pools: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for gpu in gpus:
-        if gpu.host_id == row["vm__host"] and row["pool"] in ("", gpu.model) and need.accepts(card_of(gpu)):
+        if (
+            gpu.enabled
+            and gpu.host_id == row["vm__host"]
+            and row["pool"] in ("", gpu.model)
+            and need.accepts(card_of(gpu))
+        ):
             overlaps = ((min(one.end, span.end) - max(one.start, span.start)).total_seconds() for one in taken[gpu.pk])
             pools[gpu.model].append((sum(seconds for seconds in overlaps if seconds > 0), gpu.pk))
     choices = [sorted(pool)[: need.count] for pool in pools.values()]

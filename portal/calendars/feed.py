@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 from django.contrib.auth.models import User
-from django.db.models import Q
+from django.db.models import F, Q
 from icalendar import Calendar, Event
 
 from portal.models import WAITING_STATES, MaintenanceWindow, State
@@ -31,7 +31,8 @@ def write(user: User, portal_url: str, now: datetime) -> bytes:
         calendar.add_component(event)
 
     recent = user.reservations.filter(Q(state__in=WAITING_STATES) | Q(end__gt=now - REACHES_BACK))
-    for one in recent.select_related("vm__host")[:MOST_EVENTS]:
+    open_first = F("ended_at").desc(nulls_first=True), F("booked_start").asc(nulls_last=True), "pk"
+    for one in recent.select_related("vm__host").order_by(*open_first)[:MOST_EVENTS]:
         is_estimate = one.state == State.QUEUED
         if start := one.start or one.booked_start or one.estimated_start:
             add(

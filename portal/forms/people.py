@@ -44,6 +44,13 @@ class PersonForm(RowForm):
             raise forms.ValidationError(f"There is already an account named {twin.username}.")
         return username
 
+    def clean_email(self) -> str:
+        email: str = self.cleaned_data["email"]
+        twin = User.objects.filter(email__iexact=email).exclude(pk=self.instance.pk).first()
+        if email and twin and "email" in self.changed_data:
+            raise forms.ValidationError(f"That is already the address of {twin.username}.")
+        return email
+
     @property
     def account(self) -> User:
         """A name is kept whole, since no rule splits every culture's."""

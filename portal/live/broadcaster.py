@@ -2,11 +2,15 @@
 
 import asyncio
 import logging
+import random
+from collections import defaultdict
 from contextlib import suppress
+from datetime import tzinfo
 from typing import NamedTuple
 
 from channels.db import database_sync_to_async
 from django.contrib.auth.models import User
+from django.contrib.sessions.models import Session
 from django.db import DatabaseError
 from django.utils import timezone
 
@@ -16,16 +20,23 @@ from portal.live.look import Fragments, Look
 from portal.models import Preferences
 from portal.refusals import Refusal
 
-# Samples and countdowns move without any announcement.
-REFRESH_SECONDS = 1
+# Samples and countdowns move without any announcement. Each round may spend a little on them.
+ROUND_SECONDS = 0.25
+SPARE_SECONDS = 0.04
 # A hand-over is a burst of changes, and need not be drawn after each.
-LEAST_GAP_SECONDS = 0.05
+LEAST_GAP_SECONDS = 0.02
+SIGN_INS_TRUSTED_SECONDS = 2
+RETRY_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
 
 class Audience(NamedTuple):
+    """A socket must not outlive a sign-out, a new password or a disabled account."""
+
     user_id: int
+    session_key: str
+    password_hash: str
     subject: Subject
 
 
@@ -37,12 +48,12 @@ class Page:
         # Its user may no longer see it.
         self.is_refused = False
         self._newest: Fragments = {}
-        self._sent: Fragments = {}
+        self._sent: dict[str, object] = {}
         self._offered = asyncio.Event()
 
     def offer(self, newest: Fragments | None) -> None:
-        self._newest, self.is_refused = newest or {}, newest is None
-        if newest != self._sent:
+        if newest != self._newest:
+            self._newest, self.is_refused = newest or {}, newest is None
             self._offered.set()
 
     async def next_message(self, timeout: float) -> str:
@@ -51,15 +62,17 @@ class Page:
             async with asyncio.timeout(timeout):
                 await self._offered.wait()
         self._offered.clear()
-        message = "".join(html for name, html in self._newest.items() if html != self._sent.get(name))
-        self._sent = self._newest
-        return message
+        sent, self._sent = self._sent, {name: getattr(html, "outline", html) for name, html in self._newest.items()}
+        return "".join(html for name, html in self._newest.items() if self._sent[name] != sent.get(name))
 
 
 class Broadcaster:
     def __init__(self) -> None:
         self._pages: set[Page] = set()
         self._changed = asyncio.Event()
+        self._look: Look | None = None
+        # While it is not, pages get no heartbeat, and so say that they may be out of date.
+        self.is_current = True
 
     def open_page(self, audience: Audience) -> Page:
         """A new page is sent everything, which is how one that lost its socket catches up."""
@@ -77,36 +90,55 @@ class Broadcaster:
     async def run(self) -> None:
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(REFRESH_SECONDS):
+                async with asyncio.timeout(ROUND_SECONDS if self._pages else None):
                     await self._changed.wait()
             self._changed.clear()
-            if pages := list(self._pages):
-                try:
-                    rendered = await database_sync_to_async(_render)({page.audience for page in pages})
-                except Exception:
-                    logger.exception("Cannot render the live page, and will try again")
-                    continue
-                for page in pages:
-                    if page.audience in rendered:
-                        page.offer(rendered[page.audience])
-                await asyncio.sleep(LEAST_GAP_SECONDS)
+            if not (pages := list(self._pages)):
+                self._look = None
+                continue
+            try:
+                rendered = await database_sync_to_async(self._render)({page.audience for page in pages})
+            except Exception:
+                logger.exception("Rendering the live pages failed")
+                self.is_current = False
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            self.is_current = True
+            for page in pages:
+                if page.audience in rendered:
+                    page.offer(rendered[page.audience])
+            await asyncio.sleep(LEAST_GAP_SECONDS)
+
+    def _render(self, audiences: set[Audience]) -> dict[Audience, Fragments | None]:
+        look = self._look = Look(timezone.now(), self._look, SPARE_SECONDS)
+        users = look.keep("users", audiences, SIGN_INS_TRUSTED_SECONDS, lambda: _still_signed_in(audiences))
+        rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences)
+        for zone, members in users.items():
+            look.zone = str(zone)
+            with timezone.override(zone):
+                # So that the spare time does not always go to the same few.
+                for audience, user in random.sample(members, len(members)):
+                    try:
+                        rendered[audience] = fragments.render(look, audience.subject, user)
+                    except Refusal:
+                        continue
+                    except DatabaseError:
+                        raise
+                    except Exception:
+                        # One page's bad row must not stop the others.
+                        logger.exception("Cannot render %s, and will try again", audience.subject)
+                        del rendered[audience]
+        return rendered
 
 
-def _render(audiences: set[Audience]) -> dict[Audience, Fragments | None]:
-    look = Look(timezone.now())
+def _still_signed_in(audiences: set[Audience]) -> dict[tzinfo, list[tuple[Audience, User]]]:
     users = (
         User.objects.filter(is_active=True).select_related("preferences").in_bulk({one.user_id for one in audiences})
     )
-    rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences)
-    for audience in (one for one in audiences if one.user_id in users):
-        user = users[audience.user_id]
-        try:
-            with suppress(Refusal), timezone.override(Preferences.of(user).zone):
-                rendered[audience] = fragments.render(look, audience.subject, user)
-        except DatabaseError:
-            raise
-        except Exception:
-            # One page's bad row must not stop the others.
-            logger.exception("Cannot render %s, and will try again", audience)
-            del rendered[audience]
-    return rendered
+    sessions = Session.objects.filter(pk__in={one.session_key for one in audiences}, expire_date__gt=timezone.now())
+    open_sessions, by_zone = set(sessions.values_list("pk", flat=True)), defaultdict(list)
+    for audience in audiences:
+        user = users.get(audience.user_id)
+        if user and user.password == audience.password_hash and audience.session_key in open_sessions:
+            by_zone[Preferences.of(user).zone].append((audience, user))
+    return by_zone

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -11,10 +10,12 @@ from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
 from django.contrib import auth
+from django.contrib.auth.models import User
+from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 
-from portal.live.broadcaster import Audience, Broadcaster, Page
+from portal.live.broadcaster import Audience, Broadcaster
 from portal.live.fragments import PAGES, Subject
 
 # static/portal/live.js takes three missed heartbeats for a dead connection.
@@ -30,47 +31,44 @@ class PageConsumer(AsyncWebsocketConsumer):
         self._sender: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        user_id = await self._signed_in_user_id() if is_same_origin(dict(self.scope["headers"])) else None
         subject = read_subject(self.scope["query_string"])
-        if user_id is None or subject is None:
+        audience = await self._audience(subject) if subject and is_same_origin(dict(self.scope["headers"])) else None
+        if audience is None:
             await self.close()
             return
         await self.accept()
-        self._sender = asyncio.create_task(self._serve(Audience(user_id, subject)))
+        self._sender = asyncio.create_task(self._serve(audience))
 
     async def disconnect(self, code: int) -> None:
         if self._sender is not None:
             self._sender.cancel()
 
     async def _serve(self, audience: Audience) -> None:
-        page = self._broadcaster.open_page(audience)
-        code = TRY_AGAIN
+        page, code = self._broadcaster.open_page(audience), TRY_AGAIN
         try:
-            await self._send_while_signed_in(page)
+            while not page.is_refused:
+                message = await page.next_message(HEARTBEAT_SECONDS)
+                if message or self._broadcaster.is_current:
+                    await self.send(text_data=message)
             code = SIGNED_OUT
+        except OSError:
+            # The browser has gone.
+            return
         finally:
             self._broadcaster.close_page(page)
-            # The browser may be gone already.
             with suppress(OSError, RuntimeError):
                 await self.close(code)
 
-    async def _send_while_signed_in(self, page: Page) -> None:
-        while True:
-            check_at = time.monotonic() + HEARTBEAT_SECONDS
-            while (remaining := check_at - time.monotonic()) > 0:
-                await self.send(text_data=await page.next_message(remaining))
-                if page.is_refused:
-                    return
-            if await self._signed_in_user_id() != page.audience.user_id:
-                return
-
     @database_sync_to_async
-    def _signed_in_user_id(self) -> Any:
-        """Asks afresh each time: a socket must not outlive a sign-out, a new password or a disabled account."""
-        request = HttpRequest()
-        key = self.scope["cookies"].get(settings.SESSION_COOKIE_NAME)
+    def _audience(self, subject: Subject) -> Any:
+        request, key = HttpRequest(), self.scope["cookies"].get(settings.SESSION_COOKIE_NAME, "")
         request.session = import_module(settings.SESSION_ENGINE).SessionStore(key)
-        return auth.get_user(request).pk
+        try:
+            user = auth.get_user(request)
+        except DatabaseError:
+            # The page tries again.
+            return None
+        return Audience(user.pk, key, user.password, subject) if isinstance(user, User) else None
 
 
 def read_subject(query: bytes) -> Subject | None:

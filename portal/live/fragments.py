@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from django.contrib.auth.models import User
 
-from portal.live import managing, member
+from portal.live import home, managing, member
 from portal.live.look import Fragments, Look
 
 # Each raises a Refusal for someone who may not see it.
 PAGES: dict[str, Callable[[Look, User, int], Fragments]] = {
-    "home": member.home,
+    "home": home.home,
     "reservation": member.reservation,
     "vms": member.vms,
     "calendar": member.calendar,

@@ -2,7 +2,6 @@
 
 from django.contrib.auth.models import User
 
-from gpuadmin.models import Host
 from portal import access, attention
 from portal.live.look import Fragments, Look
 from portal.models import HOLDING_STATES, Reservation, State
@@ -14,35 +13,43 @@ from portal.vm_status import vm_statuses
 ROWS_SHOWN = 64
 
 
+def troubles(look: Look) -> list[attention.Trouble]:
+    return look.keep("troubles", None, 1, lambda: attention.troubles(look.lab))
+
+
 def overview(look: Look, user: User, _: int) -> Fragments:
     access.require_administrator(user)
-    lab = look.lab
-    troubles = look.once("troubles", lambda: attention.troubles(lab))
-    return look.once(
-        "overview", lambda: look.fragments("attention", lab=lab, troubles=troubles, steps=attention.setup_steps(lab))
-    )
+
+    def render() -> Fragments:
+        lab = look.lab
+        return look.fragments("attention", lab=lab, troubles=attention.troubles(lab), steps=attention.setup_steps(lab))
+
+    return look.draw("overview", look.revisions, 1, render)
 
 
 def queue(look: Look, user: User, _: int) -> Fragments:
     access.require_administrator(user)
-    lists = {
-        "Holding a GPU": Reservation.objects.filter(state__in=HOLDING_STATES).order_by("end"),
-        "Waiting": Reservation.objects.filter(state=State.QUEUED).order_by("queue_position", "pk"),
-        "Booked": Reservation.objects.filter(state=State.BOOKED).order_by("booked_start"),
-    }
 
     def render() -> Fragments:
-        tables = [
-            (title, rows.select_related("user", "vm__host")[:ROWS_SHOWN], rows.count()) for title, rows in lists.items()
-        ]
+        every = Reservation.objects.select_related("user", "vm__host")
+        lists = {
+            "Holding a GPU": every.filter(state__in=HOLDING_STATES).order_by("end"),
+            "Waiting": every.filter(state=State.QUEUED).order_by("queue_position", "pk"),
+            "Booked": every.filter(state=State.BOOKED).order_by("booked_start"),
+        }
+        tables = [(title, rows[:ROWS_SHOWN], rows.count()) for title, rows in lists.items()]
         return look.fragments("reservations", tables=tables)
 
-    return look.once("queue", render)
+    return look.draw("queue", look.revisions, 10, render)
 
 
 def host(look: Look, user: User, host_id: int) -> Fragments:
     access.require_administrator(user)
-    if (one := Host.objects.filter(pk=host_id).first()) is None:
+    if (one := look.hosts.get(host_id)) is None:
         raise NotFound("That host has been removed.")
-    gpus = gpu_statuses([gpu for gpu in one.gpus.all() if gpu.present or gpu.enabled], look.now)
-    return look.fragments("host", host=one, gpus=gpus, vms=vm_statuses(one.vms.all(), look.now))
+
+    def render() -> Fragments:
+        gpus = gpu_statuses([gpu for gpu in one.gpus.all() if gpu.present or gpu.enabled], look.now)
+        return look.fragments("host", host=one, gpus=gpus, vms=vm_statuses(one.vms.all(), look.now))
+
+    return look.draw(("manage", host_id), one.revision, 1, render)

@@ -61,7 +61,7 @@ class Watcher:
                 try:
                     current = await database_sync_to_async(_read)({wait.reservation_id for wait in waits})
                 except Exception:
-                    logger.exception("Cannot read the reservations that are waited for, and will try again")
+                    logger.exception("Reading the reservations that are waited for failed")
                     continue
                 for wait, over in waits.items():
                     if wait.is_over(current[wait.reservation_id]):

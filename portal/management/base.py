@@ -6,18 +6,27 @@ from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
 
 from gpuadmin.models import Host, Vm
 from portal.refusals import Refusal
+
+TOO_NEW = "The database is from a newer BioCloud. Install that again, or restore a backup from before it."
 
 
 class LabCommand(BaseCommand):
     """A command that needs the database, and reports a refusal in one line."""
 
+    migrates_a_new_database = True
+
     def execute(self, *args: Any, **options: Any) -> Any:
         executor = MigrationExecutor(connection)
         if not executor.loader.applied_migrations:
+            if not self.migrates_a_new_database:
+                raise CommandError("There is no lab in this database yet. Check the settings, or run `serve` first.")
             call_command("migrate", verbosity=0)
+        elif is_from_a_newer_release(executor.loader):
+            raise CommandError(TOO_NEW)
         elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
             # Not done unasked: an older server may still be running on this database.
             raise CommandError("The database is from an older BioCloud. Restart the server, which upgrades it.")
@@ -29,6 +38,20 @@ class LabCommand(BaseCommand):
             # Whoever was reading, such as `head`, has seen enough. Python would try again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)
+
+
+def is_from_a_newer_release(loader: MigrationLoader) -> bool:
+    return bool(loader.applied_migrations.keys() - loader.disk_migrations.keys())
+
+
+def check_redis() -> None:
+    """At start-up, where a wrong address is likelier than an outage. Later on, the lab works without it."""
+    import redis
+
+    try:
+        redis.Redis.from_url(os.environ["REDIS_URL"], socket_connect_timeout=5, socket_timeout=5).ping()
+    except redis.RedisError as error:
+        raise CommandError(f"Cannot use Redis at REDIS_URL: {error}") from error
 
 
 def host_named(name: str) -> Host:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.conf import settings
 from django.utils import timezone
 
 from gpuadmin.availability import host_obstacle
 from gpuadmin.models import Errand, Host
 from portal.actions import checkups
+from portal.models import SchedulerHeartbeat
 from portal.refusals import Conflict
 from portal.scheduler.service import Scheduler
 
@@ -58,12 +60,19 @@ class Desk:
 @contextmanager
 def open_desk() -> Iterator[Desk]:
     """If no server is running, this process is the scheduler meanwhile. Otherwise its own stands by."""
+    if settings.SCALED_OUT:
+        # This user may have no way to libvirt.
+        if not SchedulerHeartbeat.is_fresh(timezone.now()):
+            raise Conflict("No scheduler is running, and only a scheduler talks to libvirt.")
+        yield Desk(time.sleep)
+        return
     logging.disable(logging.WARNING)
     scheduler = Scheduler()
     in_charge = scheduler.take_charge()
     scheduler.start()
     try:
         if in_charge:
+            Desk(time.sleep).wait_until(lambda: scheduler.is_acting, CONTACT_SECONDS)
             time.sleep(GREETING_SECONDS)
         yield Desk(time.sleep)
     finally:

@@ -1,4 +1,5 @@
 import datetime
+
 import django.core.validators
 import django.db.models.deletion
 from django.conf import settings
@@ -49,6 +50,7 @@ class Migration(migrations.Migration):
                 ),
                 ("time_zone", models.CharField(blank=True, max_length=64)),
                 ("feed_key", models.CharField(blank=True, db_index=True, max_length=64)),
+                ("last_disabled_at", models.DateTimeField(blank=True, null=True)),
             ],
             options={
                 "verbose_name_plural": "preferences",
@@ -76,6 +78,15 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("at", models.DateTimeField()),
+                ("key_fingerprint", models.CharField(blank=True, max_length=64)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="WebHeartbeat",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField()),
+                ("unbroken_since", models.DateTimeField()),
             ],
         ),
         migrations.CreateModel(
@@ -464,7 +475,7 @@ class Migration(migrations.Migration):
                 ("occasion", models.TextField(blank=True)),
                 ("message", models.TextField()),
                 ("created_at", models.DateTimeField(db_index=True)),
-                ("dismissed_at", models.DateTimeField(blank=True, null=True)),
+                ("dismissed_at", models.DateTimeField(blank=True, db_index=True, null=True)),
                 ("mailed_at", models.DateTimeField(blank=True, null=True)),
                 (
                     "user",

@@ -3,7 +3,7 @@
 from portal.models.credentials import Receipt, Token
 from portal.models.notices import Notice, Webhook
 from portal.models.people import Identity, PasswordMail, Preferences
-from portal.models.records import Alert, AuditEvent, DailyUse, SchedulerHeartbeat
+from portal.models.records import Alert, AuditEvent, DailyUse, SchedulerHeartbeat, WebHeartbeat
 from portal.models.reservations import (
     FURTHEST_AHEAD,
     HOLDING_STATES,
@@ -46,5 +46,6 @@ __all__ = [
     "SchedulerHeartbeat",
     "State",
     "Token",
+    "WebHeartbeat",
     "Webhook",
 ]

@@ -58,7 +58,7 @@ class Notice(models.Model):
     occasion = models.TextField(blank=True)
     message = models.TextField()
     created_at = models.DateTimeField(db_index=True)
-    dismissed_at = models.DateTimeField(null=True, blank=True)
+    dismissed_at = models.DateTimeField(null=True, blank=True, db_index=True)
     mailed_at = models.DateTimeField(null=True, blank=True)
     posted_to = models.ManyToManyField(Webhook, related_name="notices", blank=True)
 

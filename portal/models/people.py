@@ -16,6 +16,9 @@ class Preferences(models.Model):
     # The private part of their calendar feed's address. Empty while they have none.
     feed_key = models.CharField(max_length=64, blank=True, db_index=True)
 
+    # Part of each password link's signature, so that disabling the account ends those for good.
+    last_disabled_at = models.DateTimeField(null=True, blank=True)
+
     class Meta:
         verbose_name_plural = "preferences"
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.db import models
 from django.db.models import Q
+from django.utils.crypto import salted_hmac
 
 from gpuadmin.models import Gpu, Host
 from portal.models.reservations import Reservation
@@ -73,10 +74,36 @@ class SchedulerHeartbeat(models.Model):
     STALE_AFTER = timedelta(seconds=30)
 
     at = models.DateTimeField()
+    # The links that it mails open only if the web workers have the same secret key.
+    key_fingerprint = models.CharField(max_length=64, blank=True)
 
     def __str__(self) -> str:
         return f"Scheduler seen at {self.at}"
 
     @classmethod
+    def beat(cls, now: datetime) -> None:
+        cls.objects.update_or_create(pk=1, defaults={"at": now, "key_fingerprint": _key_fingerprint()})
+
+    @classmethod
+    def has_another_key(cls) -> bool:
+        return cls.objects.exclude(key_fingerprint__in=["", _key_fingerprint()]).exists()
+
+    @classmethod
     def is_fresh(cls, now: datetime) -> bool:
         return cls.objects.filter(at__gte=now - cls.STALE_AFTER).exists()
+
+
+class WebHeartbeat(models.Model):
+    """When a web worker last ran, where the scheduler is apart. There is at most one row."""
+
+    STALE_AFTER = timedelta(seconds=8)
+
+    at = models.DateTimeField()
+    unbroken_since = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"Web workers seen at {self.at}"
+
+
+def _key_fingerprint() -> str:
+    return salted_hmac("fingerprint", "", algorithm="sha256").hexdigest()

@@ -153,3 +153,8 @@ def _reason(slot: Slot, ahead: int) -> str:
 
 def _over(limit: Limit) -> str:
     return f"Over {limit.name}."
+
+
+def is_held_by_a_limit(reason: str) -> bool:
+    """Such a request would not start any sooner if a card came free."""
+    return reason.startswith("Over ")

@@ -77,7 +77,7 @@ def _read_sheet(sheet: Sheet) -> Roster | None:
             # Exports that were pasted together repeat their header.
             rows = [row for row in sheet.rows[index + 1 :] if row[1] != header]
             ignored = [title for position, title in enumerate(header) if title and position not in columns.values()]
-            return Roster([_person(*row, columns, len(header)) for row in rows], sheet.source, ignored)
+            return Roster([_person(*row, columns, len(header), sheet.delimiter) for row in rows], sheet.source, ignored)
     return None
 
 
@@ -93,23 +93,32 @@ def _columns(header: list[str], meanings: list[str | None], row: int) -> dict[st
     return columns
 
 
-def _person(row: int, cells: list[str], columns: dict[str, int], width: int) -> Person:
-    def cell(column: str) -> str:
-        return cells[columns[column]] if columns.get(column, len(cells)) < len(cells) else ""
+def _person(row: int, cells: list[str], columns: dict[str, int], width: int, delimiter: str) -> Person:
+    def cell(column: str, line_break: str = " ") -> str:
+        return cells[columns[column]].replace("\n", line_break) if columns.get(column, len(cells)) < len(cells) else ""
 
     def several(column: str) -> list[str]:
-        return list(dict.fromkeys(filter(None, (part.strip() for part in cell(column).split(";")))))
+        return list(dict.fromkeys(filter(None, (part.strip() for part in cell(column, ";").split(";")))))
 
-    first, whole = cell("first name"), cell("name")
-    # Beside a first name, "Name" or "Nom" is often the surname.
-    name = whole if whole and first in whole else f"{first} {cell('last name') or whole}".strip()
+    name = _whole_name(cell("first name"), cell("name"), cell("last name"))
     email = cell("email").removeprefix("mailto:")
     email = parseaddr(email)[1] if email.endswith(">") and email.count("<") == 1 else email
     person = Person(row, User.normalize_username(cell("username")), email, name, several("group"), several("vm"))
     person.problems = _problems(person)
     if any(cells[width:]):
         person.problems.append("It has more cells than the header. Put a name that has a comma in quotes.")
+    if delimiter and any(delimiter in text and "@" in text.partition("\n")[2] for text in cells):
+        person.problems.append("It has a quotation mark that is not closed, which swallows the rows below it.")
     return person
+
+
+def _whole_name(first: str, name: str, last: str) -> str:
+    """Beside a first name, "Name" is often the surname; and beside a surname, the first name."""
+    words = set(name.replace(",", " ").split())
+    if first and last:
+        return name or f"{first} {last}"
+    lacks_first, lacks_last = (not set(part.split()) <= words for part in (first, last))
+    return " ".join(filter(None, [first if lacks_first else "", name, last if lacks_last else ""]))
 
 
 def _problems(person: Person) -> list[str]:

@@ -40,6 +40,7 @@ class Sheet(NamedTuple):
     rows: list[tuple[int, list[str]]]
     # How it was read, for the preview.
     source: str
+    delimiter: str = ""
 
 
 def readings(content: bytes, encoding: str = "") -> Iterator[Sheet]:
@@ -55,7 +56,7 @@ def readings(content: bytes, encoding: str = "") -> Iterator[Sheet]:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         try:
-            yield _sheet(reader, source)
+            yield _sheet(reader, source)._replace(delimiter=delimiter)
         except csv.Error as error:
             raise Invalid(f"Row {reader.line_num} cannot be read: {error}.") from error
 
@@ -111,4 +112,5 @@ def _text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     text = re.sub("[\u200b\ufeff]", "", "" if cell is None else str(cell))
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    lines = (" ".join(line.split()) for line in unicodedata.normalize("NFC", text).splitlines())
+    return "\n".join(filter(None, lines))

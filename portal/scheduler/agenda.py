@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from gpuadmin.connections import OUTAGES
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.models import Host
 from portal.scheduler.passes import Passed, run_pass
@@ -48,6 +49,10 @@ class Agenda:
         self._awake_since = self._awake_since or now
         try:
             return run_pass(host.pk, now, self._awake_since)
+        except OUTAGES:
+            # No one could be heard meanwhile, so leases start afresh.
+            self._awake_since = None
+            raise
         except Exception:
             # One host's bad row must not stop the others.
             logger.exception("The pass over %s failed, and will be tried again", host)

@@ -1,7 +1,7 @@
 """Keeps one worker, in a thread of its own, for each host."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.inventory import record_unreachable
@@ -16,8 +16,8 @@ MOST_ABANDONED = 3
 
 
 class Crew:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, in_charge: Callable[[], bool]) -> None:
+        self._clock, self._in_charge = clock, in_charge
         self._posts: dict[int, tuple[Loop, HostWorker]] = {}
         self._abandoned: dict[int, list[Loop]] = defaultdict(list)
 
@@ -61,6 +61,6 @@ class Crew:
 
     def _start(self, host: Host) -> None:
         loop = Loop(f"host {host.name}")
-        worker = HostWorker(host, self._clock, in_thread, loop.wake)
+        worker = HostWorker(host, self._clock, in_thread, loop.wake, self._in_charge)
         self._posts[host.pk] = loop, worker
         loop.start(worker)

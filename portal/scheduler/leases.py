@@ -9,6 +9,7 @@ from gpuadmin import precompiled, telemetry
 from portal.actions import lifecycle
 from portal.durations import describe_duration
 from portal.models import LIVE_STATES, Reservation
+from portal.scheduler.presence import listening_since
 from portal.timeline.reading import Reading
 
 
@@ -40,4 +41,6 @@ def _spared_until(reservation: Reservation, awake_since: datetime, now: datetime
     if any(telemetry.shows_a_process(attachment, now) for attachment in reservation.cards):
         return now + telemetry.FRESH_FOR
     # After a start, the first readings take a moment to come.
-    return awake_since + max(filter(None, [reservation.lease, telemetry.FRESH_FOR if reservation.cards else None]))
+    return listening_since(awake_since, now) + max(
+        filter(None, [reservation.lease, telemetry.FRESH_FOR if reservation.cards else None])
+    )

@@ -1,11 +1,10 @@
-"""The scheduler as it runs in the server: one thread for the passes, and one for each host."""
+"""The scheduler as it runs in a server: it stands by until it has the lock, and acts for as long as it does."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from datetime import timedelta
-
-from django.conf import settings
-from filelock import FileLock, Timeout
+from itertools import takewhile
 
 from gpuadmin.drivers.clock import Clock
 from gpuadmin.looping import Loop, Task
@@ -13,14 +12,18 @@ from gpuadmin.stock import all_hosts
 from portal.models import SchedulerHeartbeat
 from portal.scheduler.agenda import Agenda
 from portal.scheduler.archivist import Archivist
+from portal.scheduler.charge import Charge, new_charge
 from portal.scheduler.crew import Crew
 from portal.scheduler.mailer import AlertMailer, NoticeMailer, PasswordMailer
 from portal.scheduler.webhooks import WebhookPoster
 
 # The safety net, and how a change made by another process is noticed.
 CHECK_SECONDS = 1.0
+STANDBY_SECONDS = 0.25
 HEARTBEAT = timedelta(seconds=5)
 STOP_SECONDS = 3.0
+WORKERS_HEAD_START_SECONDS = 0.15
+# A thread each, so that a dead mail server delays no webhook, and none delays a hand-over.
 SIDE_JOBS: list[Callable[[Clock], Task]] = [AlertMailer, NoticeMailer, PasswordMailer, WebhookPoster, Archivist]
 
 logger = logging.getLogger(__name__)
@@ -28,26 +31,26 @@ logger = logging.getLogger(__name__)
 
 class Scheduler:
     def __init__(self) -> None:
-        self._clock = Clock()
         self._loop = Loop("scheduler")
-        # A thread each, so that a dead mail server delays no webhook, and neither delays a hand-over.
-        couriers: list[Task] = [kind(self._clock) for kind in SIDE_JOBS]
-        self._couriers = {Loop(type(courier).__name__): courier for courier in couriers}
-        self._agenda = Agenda(self._clock)
-        self._crew = Crew(self._clock)
-        # The kernel frees this when its holder dies, however it dies.
-        self._lock = FileLock(settings.DATA_DIR / "scheduler.lock", thread_local=False)
+        self._charge = new_charge()
+        self._term: Term | None = None
         self._standing_by = False
-        self._beat_due = self._clock.monotonic()
+
+    @property
+    def is_acting(self) -> bool:
+        return self._term is not None
 
     def start(self) -> None:
         self._loop.start(self)
 
-    def wake(self) -> None:
-        self._loop.wake()
-
-    def wake_worker(self, host_id: int) -> None:
-        self._crew.wake(host_id)
+    def hear(self, host_id: int, worker_first: bool) -> None:
+        """What the bus says, on its event loop."""
+        if worker_first:
+            asyncio.get_running_loop().call_later(WORKERS_HEAD_START_SECONDS, self._loop.wake)
+        else:
+            self._loop.wake()
+        if term := self._term:
+            term.crew.wake(host_id)
 
     def stop(self) -> None:
         """Leaves every GPU where it is."""
@@ -55,40 +58,62 @@ class Scheduler:
         self._loop.join(2 * STOP_SECONDS)
 
     def step(self) -> float:
-        if not self.take_charge():
-            return CHECK_SECONDS
-        hosts = {host.pk: host for host in all_hosts()}
-        self._crew.staff(hosts)
-        for host_id in self._agenda.run_due_passes(hosts.values()):
-            self._crew.wake(host_id)
-        self._beat()
-        return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
+        if self._charge.is_lost():
+            term, self._term, self._charge = self._term, None, new_charge()
+            if term is not None:
+                term.end(patience=0)
+        if not (self.take_charge() and self._charge.is_in_force()):
+            return STANDBY_SECONDS
+        if self._term is None:
+            logger.info("This scheduler is in charge.")
+            self._term, self._standing_by = Term(self._charge), False
+        return self._term.step()
 
     def close(self) -> None:
-        for loop in [*self._couriers, *self._crew.loops]:
-            loop.stop()
-        deadline = self._clock.monotonic() + STOP_SECONDS
-        # Couriers too, so that what has just been sent is also marked as sent.
-        for loop in [*self._crew.loops, *(self._couriers if self._lock.is_locked else ())]:
-            loop.join(deadline - self._clock.monotonic())
-        if self._lock.is_locked:
-            SchedulerHeartbeat.objects.all().delete()
+        if self._term is not None:
+            self._term.end(patience=STOP_SECONDS)
+            if self._charge.is_in_force():
+                SchedulerHeartbeat.objects.all().delete()
         # The lock is kept until the process ends, since a move may still be under way.
 
     def take_charge(self) -> bool:
-        if not self._lock.is_locked:
-            try:
-                self._lock.acquire(blocking=False)
-            except Timeout:
-                if not self._standing_by:
-                    logger.info("Another scheduler is running. This one stands by.")
-                    self._standing_by = True
-                return False
-            for loop, courier in self._couriers.items():
-                loop.start(courier)
-        return True
+        is_ours = self._charge.take()
+        if not is_ours and not self._standing_by:
+            logger.info("Another scheduler is running. This one stands by.")
+            self._standing_by = True
+        return is_ours
 
-    def _beat(self) -> None:
+
+class Term:
+    """All that runs during one holding of the lock. The next remembers none of it, as after a crash."""
+
+    def __init__(self, charge: Charge) -> None:
+        self._clock = Clock()
+        self._charge = charge
+        self._agenda = Agenda(self._clock)
+        self._beat_due = self._clock.monotonic()
+        self.crew = Crew(self._clock, charge.is_in_force)
+        self._side_loops = []
+        for kind in SIDE_JOBS:
+            job = kind(self._clock)
+            self._side_loops.append(Loop(type(job).__name__, only_if=charge.is_in_force))
+            self._side_loops[-1].start(job)
+
+    def step(self) -> float:
+        hosts = {host.pk: host for host in all_hosts()}
+        self.crew.staff(hosts)
+        for host_id in self._agenda.run_due_passes(takewhile(lambda _: self._charge.is_in_force(), hosts.values())):
+            self.crew.wake(host_id)
         if self._clock.monotonic() >= self._beat_due:
             self._beat_due = self._clock.monotonic() + HEARTBEAT.total_seconds()
-            SchedulerHeartbeat.objects.update_or_create(pk=1, defaults={"at": self._clock.now()})
+            SchedulerHeartbeat.beat(self._clock.now())
+        return min(CHECK_SECONDS, self._agenda.seconds_until_deadline())
+
+    def end(self, patience: float) -> None:
+        loops = [*self.crew.loops, *self._side_loops]
+        for loop in loops:
+            loop.stop()
+        deadline = self._clock.monotonic() + patience
+        # Couriers too, so that what has just been sent is also marked as sent.
+        for loop in loops:
+            loop.join(deadline - self._clock.monotonic())

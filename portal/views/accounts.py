@@ -13,6 +13,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from portal import links
+from portal.access import BACKEND
 from portal.actions import accounts
 from portal.demo import cast
 from portal.forms.accounts import ChoosePasswordForm, FirstAdministratorForm, ResetForm
@@ -42,6 +43,7 @@ class ChoosePasswordView(PasswordResetConfirmView):
 
     template_name = "portal/accounts/choose_password.html"
     form_class = ChoosePasswordForm
+    token_generator = links.PASSWORD_TOKENS
 
     def get_user(self, uidb64: str) -> Any:
         user = super().get_user(uidb64)
@@ -49,7 +51,7 @@ class ChoosePasswordView(PasswordResetConfirmView):
 
     def form_valid(self, form: Any) -> HttpResponse:
         accounts.set_password(form.user, form.cleaned_data["new_password1"], now=timezone.now())
-        login(self.request, form.user)
+        login(self.request, form.user, BACKEND)
         return done(self.request, f"Your password is set. Your username is {form.user.username}.", reverse("home"))
 
 
@@ -70,6 +72,6 @@ def set_up(request: HttpRequest, key: str) -> HttpResponse:
         return show(request, "accounts/setup")
     form = FirstAdministratorForm(posted(request))
     if form.attempt(lambda _: accounts.make_first_administrator(form.save(commit=False), now=timezone.now())):
-        login(request, form.instance)
+        login(request, form.instance, BACKEND)
         return done(request, "Welcome. You are this lab's administrator.", reverse("manage:overview"))
     return show(request, "accounts/setup", form=form)

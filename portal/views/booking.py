@@ -39,7 +39,9 @@ def reserve(request: HttpRequest, user: User) -> HttpResponse:
     if not from_htmx(request):
         return redirect("home")
     if is_in_dialog:
-        return toast(request, "Booked." if form.cleaned_data["start"] else "You are in the queue.")
+        return toast(
+            request, "Booked." if form.cleaned_data["start"] else "It starts as soon as it can. Home shows when."
+        )
     fresh = ReservationForm(user, initial={"vm": form.cleaned_data["vm"]})
     return show(request, "booking/home_form", form=fresh, accepted=True)
 
@@ -83,7 +85,8 @@ def move(request: HttpRequest, user: User, reservation_id: int) -> HttpResponse:
         # The field shows no seconds, so a start that was left alone would come back a little earlier.
         booked = reservation.booked_start
         start = None if booked and asked["start"] == booked.replace(second=0, microsecond=0) else asked["start"]
-        return reservations.change(user, reservation.pk, start=start, duration=asked["duration"], now=timezone.now())
+        duration = asked["until"] - booked if booked and start is None and asked["until"] else asked["duration"]
+        return reservations.change(user, reservation.pk, start=start, duration=duration, now=timezone.now())
 
     context: dict[str, Any] = {
         "reservation": reservation,

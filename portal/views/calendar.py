@@ -4,14 +4,14 @@ from datetime import timedelta, tzinfo
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_safe
 
-from gpuadmin.models import Gpu
+from gpuadmin.models import Attachment, Gpu
 from portal.calendars import board, feed
 from portal.forms.records import PeriodForm
 from portal.live.fragments import Subject
@@ -65,7 +65,8 @@ def own_feed(request: HttpRequest, key: str) -> HttpResponse:
 
 
 def _gpus() -> QuerySet[Gpu]:
-    return Gpu.objects.filter(enabled=True, present=True).order_by("host__name", "model", "address")
+    held = Attachment.objects.open().values("gpu")
+    return Gpu.objects.filter(Q(enabled=True, present=True) | Q(pk__in=held)).order_by("host__name", "model", "address")
 
 
 def _event(entry: board.Entry, user: User, zone: tzinfo) -> dict[str, Any]:
@@ -83,7 +84,7 @@ def _event(entry: board.Entry, user: User, zone: tzinfo) -> dict[str, Any]:
         # As the clocks go back, it can seem to end before it starts.
         "end": max(end, start + timedelta(minutes=1)).isoformat(timespec="seconds"),
         "title": title,
-        "editable": may_open and entry.kind == State.BOOKED,
+        **dict.fromkeys(["startEditable", "durationEditable"], may_open and entry.kind == State.BOOKED),
         "classNames": [f"is-{entry.kind}", *(["is-own"] if is_own else [])],
         "extendedProps": {"kind": entry.kind, "reservation": entry.reservation_id if may_open else None},
     }

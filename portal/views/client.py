@@ -30,7 +30,7 @@ def download(request: HttpRequest, name: str) -> HttpResponse:
 @cache
 def _wheel() -> tuple[str, bytes]:
     """Packed here, because a build tool would want the network. The package is pure Python."""
-    source = settings.BASE_DIR / "guest"
+    source = settings.ASSETS_DIR / "guest"
     project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
     (version,) = re.findall(r'__version__ = "(.+)"', (source / "gpumanager/__init__.py").read_text())
     paths = sorted([*source.glob("gpumanager/**/*.py"), source / "gpumanager/py.typed"])

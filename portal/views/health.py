@@ -1,6 +1,6 @@
 import logging
 
-from django.db import DatabaseError
+from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest, JsonResponse
 from django.utils import timezone
 from django.views.decorators.cache import never_cache
@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 def healthz(request: HttpRequest) -> JsonResponse:
     try:
         checks = {"database": "ok", "scheduler": "ok" if SchedulerHeartbeat.is_fresh(timezone.now()) else "stopped"}
-    except DatabaseError:
-        logger.exception("The health check cannot read the database")
+    except (DatabaseError, InterfaceError):
+        logger.exception("The health check failed")
         checks = {"database": "failing", "scheduler": "unknown"}
     healthy = set(checks.values()) == {"ok"}
     return JsonResponse({"status": "ok" if healthy else "failing", **checks}, status=200 if healthy else 503)

@@ -16,6 +16,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
+from portal.access import BACKEND
 from portal.actions import accounts
 from portal.refusals import Refusal
 from portal.views.common import POST, button, done, for_members, portal_url
@@ -61,7 +62,7 @@ def callback(request: HttpRequest) -> HttpResponse:
     except Refusal as refusal:
         return _back(request, str(refusal))
     wanted = request.session.pop(NEXT, "/")
-    login(request, account)
+    login(request, account, BACKEND)
     return redirect(wanted)
 
 
@@ -69,7 +70,7 @@ def callback(request: HttpRequest) -> HttpResponse:
 @button
 def disconnect(request: HttpRequest, user: User) -> str:
     accounts.disconnect(user, now=timezone.now())
-    return "Your account is no longer connected."
+    return "Disconnected. A sign-in with your verified address would connect it again."
 
 
 def _provider() -> Any:

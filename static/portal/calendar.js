@@ -1,7 +1,7 @@
 // Sets EventCalendar up. A drag changes nothing by itself: it opens a form, which says whether that time is free.
 if (document.getElementById("calendar")) {
   const REFRESH_MS = 60000;
-  const LABELS_PX = 150;
+  const LABELS_PX = 130;
   const KINDS = { queued: "expected", booked: "booked", attaching: "starting", active: "in use", maintenance: "" };
   const element = document.getElementById("calendar");
   const hostChoice = document.getElementById("host");
@@ -9,11 +9,25 @@ if (document.getElementById("calendar")) {
   const board = JSON.parse(document.getElementById("board").textContent);
   const dark = matchMedia("(prefers-color-scheme: dark)");
   let isDragging = false;
-  let shownStamp;
+  let hasOpened = false;
+  let shownStamp, focusedEntry;
 
   // The calendar's dates only carry what the user's clocks show. The server knows their zone.
   const clockTime = (date) => new Date(date - date.getTimezoneOffset() * 60000).toISOString().slice(0, 16);
-  const span = ({ start, end }) => `${clockTime(start).slice(11)} to ${clockTime(end).slice(11)}`;
+  const span = ({ start, end }) => {
+    const spansDays = clockTime(start).slice(0, 10) !== clockTime(end).slice(0, 10);
+    const day = (date) => (spansDays ? `${date.toLocaleDateString("en-GB", { weekday: "short" })} ` : "");
+    return [start, end].map((date) => day(date) + clockTime(date).slice(11)).join(" to ");
+  };
+
+  // The address keeps the place, for the back button and for a reload.
+  const place = new URLSearchParams(location.search);
+  const VIEWS = ["resourceTimelineDay", "resourceTimelineWeek", "listWeek"];
+  if ([...hostChoice.options].some(({ value }) => value === place.get("host"))) hostChoice.value = place.get("host");
+  const remember = (values) => {
+    Object.entries(values).forEach(([name, value]) => place.set(name, value));
+    history.replaceState(null, "", `?${place}`);
+  };
 
   const rows = () =>
     board.gpus
@@ -33,21 +47,32 @@ if (document.getElementById("calendar")) {
   };
 
   const openForm = async (url, values = {}) => {
+    document.getElementById("dialog-body").replaceChildren();
     await htmx.ajax("GET", `${url}?${new URLSearchParams(values)}`, { source: dialog, target: "#dialog-body" });
     if (!dialog.open && dialog.querySelector("form")) dialog.showModal();
   };
+  const book = (start, end, { id }) => openForm(element.dataset.new, { start: clockTime(start), until: clockTime(end), gpu: id });
   const move = ({ event, revert }, values) => {
     revert();
     openForm(`/reservations/${event.extendedProps.reservation}/move/`, values);
   };
-  const dragging = (value) => () => (isDragging = value);
+  const dragging = (value) => () => {
+    isDragging = value;
+    setTimeout(catchUp);
+  };
 
-  const slotWidth = (slots, least) => Math.max(least, Math.floor((element.clientWidth - LABELS_PX) / slots));
+  const slotWidth = (slots, least) => Math.max(least, (element.clientWidth - LABELS_PX) / slots);
   const hourFormat = { hour: "2-digit", minute: "2-digit" };
   const hourNow = Number(new Intl.DateTimeFormat("en-GB", { hour: "numeric", timeZone: document.body.dataset.zone }).format());
 
   const calendar = EventCalendar.create(element, {
-    view: "resourceTimelineDay",
+    view: VIEWS.find((name) => name === place.get("view")) ?? VIEWS[0],
+    ...(/^\d{4}-\d\d-\d\d$/.test(place.get("date")) && { date: place.get("date") }),
+    datesSet: ({ start, view }) => {
+      // Not at first, so that a bookmark still opens on today.
+      if (hasOpened) remember({ date: clockTime(start).slice(0, 10), view: view.type });
+      hasOpened = true;
+    },
     locale: "en-GB",
     firstDay: 1,
     timeZone: board.offset,
@@ -72,7 +97,7 @@ if (document.getElementById("calendar")) {
     lazyFetching: false,
     noEventsContent: "Nothing is held, booked or expected in these days.",
     resources: rows(),
-    resourceLabelContent: ({ resource }) => twoLines(resource.extendedProps.model, resource.title),
+    resourceLabelContent: ({ resource }) => twoLines(resource.extendedProps.model.replace(/^NVIDIA /, ""), resource.title),
     eventSources: [{ events: fetchEntries }],
     eventContent: ({ event }) => {
       const { kind } = event.extendedProps;
@@ -87,12 +112,16 @@ if (document.getElementById("calendar")) {
     eventDidMount: ({ el, event }) => {
       // It makes every entry a button, even those that the user cannot open.
       if (!event.extendedProps.reservation) ["role", "tabindex"].forEach((name) => el.removeAttribute(name));
+      el.dataset.reservation = event.extendedProps.reservation ?? "";
+      // A refresh draws every entry anew.
+      if (focusedEntry === el.dataset.reservation) el.focus({ preventScroll: true });
     },
+    dateClick: ({ date, resource }) => resource && book(date, new Date(+date + 3600000), resource),
     selectable: true,
     longPressDelay: 400,
     select: ({ start, end, resource }) => {
       calendar.unselect();
-      openForm(element.dataset.new, { start: clockTime(start), until: clockTime(end), gpu: resource.id });
+      book(start, end, resource);
     },
     eventClick: ({ event }) => {
       if (event.extendedProps.reservation) location.assign(`/reservations/${event.extendedProps.reservation}/`);
@@ -105,18 +134,21 @@ if (document.getElementById("calendar")) {
     eventResize: (info) => move(info, { until: clockTime(info.event.end) }),
   });
 
-  const refresh = () => isDragging || document.getElementById("live").dataset.connected === "false" || calendar.refetchEvents();
-  document.addEventListener("htmx:wsAfterMessage", () => {
-    const stamp = document.getElementById("stamp").textContent;
-    if (stamp !== shownStamp && !isDragging) {
-      shownStamp = stamp;
-      refresh();
-    }
-  });
+  const refresh = () => {
+    if (isDragging || document.getElementById("live").dataset.connected === "false") return;
+    focusedEntry = document.activeElement.dataset.reservation || undefined;
+    shownStamp = document.getElementById("stamp").textContent;
+    calendar.refetchEvents();
+  };
+  const catchUp = () => document.getElementById("stamp").textContent !== shownStamp && refresh();
+  // After live.js has marked the page as connected.
+  document.addEventListener("htmx:wsAfterMessage", catchUp);
+  document.addEventListener("focusin", ({ target }) => target.dataset?.reservation || (focusedEntry = undefined));
   shownStamp = document.getElementById("stamp").textContent;
   setInterval(() => document.hidden || refresh(), REFRESH_MS);
 
   hostChoice.addEventListener("change", () => {
+    remember({ host: hostChoice.value });
     calendar.setOption("resources", rows());
     refresh();
   });

@@ -14,7 +14,9 @@
     font: `12px ${colour("--bs-body-font-family")()}`,
     ...more,
   });
-  const withUnit = (unit) => (_, value) => (value == null ? "–" : `${value} ${unit}`);
+  // The legend gives the latest values, until the pointer picks others.
+  const shown = (chart, value, series, index) => (index == null ? chart.data[series]?.at(-1) : value);
+  const withUnit = (unit) => (...at) => (shown(...at) == null ? "–" : `${shown(...at)} ${unit}`);
 
   const draw = (element, height, options, columns) => {
     const chart = new uPlot({ width: element.clientWidth, height, ...options }, columns, element);
@@ -54,7 +56,7 @@
         GiB: { range: (_, least, most) => [0, card.memory_gib ?? (most || 1)] },
       },
       series: [
-        { label: "At", value: (_, at) => (at == null ? "–" : `${days.format(at * 1000)}, ${seconds.format(at * 1000)}`) },
+        { label: "At", value: (...at) => (shown(...at) == null ? "–" : [days, seconds].map((one) => one.format(shown(...at) * 1000)).join(", ")) },
         line("Utilisation", "%", "--chart", { fill: colour("--chart-area") }),
         line("Memory", "GiB", "--chart-second"),
       ],
@@ -114,7 +116,7 @@
       cursor: { drag: { x: false }, y: false, points: { show: false } },
       scales: { x: { time: false, range: [-0.5, dates.length - 0.5] }, y: { range: (_, least, most) => [0, most * 1.05 || 1] } },
       series: [
-        { label: "From", value: (_, index) => name(index) || "–" },
+        { label: "From", value: (...at) => name(shown(...at)) },
         ...bars.map(([label, , unit, fill]) => ({ label, paths, value: withUnit(unit), fill: colour(fill), stroke: colour(fill), width: 0, points: { show: false } })),
       ],
       axes: [

@@ -31,6 +31,11 @@
     if (answer?.type === "opaqueredirect") location.reload();
   };
 
+  // Everyone is sent the same queue, so it is here that their own rows stand out.
+  const ownRows = new CSSStyleSheet();
+  ownRows.replaceSync(`tr[data-user="${document.body.dataset.userId}"] td { font-weight: 700 }`);
+  document.adoptedStyleSheets = [ownRows];
+
   htmx.config.wsReconnectDelay = (attempt) => Math.min(500 * 2 ** attempt, 4000) * (0.5 + Math.random() / 2);
   htmx.createWebSocket = (url) => {
     const socket = new WebSocket(url);

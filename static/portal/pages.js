@@ -10,7 +10,11 @@
     notSent.hidden = true;
   });
   for (const failure of ["htmx:sendError", "htmx:responseError"]) {
-    document.addEventListener(failure, () => (notSent.hidden = false));
+    document.addEventListener(failure, () => {
+      notSent.hidden = false;
+      // The page behind a dialog is dimmed.
+      document.querySelector("dialog[open] #verdict")?.replaceChildren(Object.assign(notSent.cloneNode(true), { id: "", className: "alert alert-danger small mt-3" }));
+    });
   }
 
   document.addEventListener("htmx:load", ({ target }) => {
@@ -43,6 +47,8 @@
     ({ target }) => {
       const other = target.form?.elements[{ duration: "until", until: "duration" }[target.name]];
       if (other && target.value) other.value = "";
+      // The verdict below the form now speaks for it.
+      target.form?.querySelectorAll("[aria-invalid]").forEach((field) => field.removeAttribute("aria-invalid"));
     },
     { capture: true },
   );

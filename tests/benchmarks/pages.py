@@ -41,7 +41,7 @@ def measure(client):
     pages += [f"/reservations/{pk}/{part}" for pk in (RESERVATIONS, RESERVATIONS + 1) for part in ("", "samples/")]
     pages += [
         f"/manage/audit/?{query}"
-        for query in ("q=user7", "q=nowhere", "q=50000", "before=1000", f"last={today - timedelta(days=300)}")
+        for query in ("q=user7", "q=nowhere", "q=%2350000", "before=1000", f"last={today - timedelta(days=300)}")
     ]
     reports = [
         "/manage/reports/",

@@ -30,6 +30,10 @@ def test_dragging_books_and_moves_in_the_users_zone_and_another_browser_sees_it(
     alice.open("/calendar/").press("Later").press("Later").sees("12:00 to 14:00, booked").finds_it_sound()
     assert "secret" not in alice.page.content()
 
+    drag(alice, 13.1, 20.1)
+    expect(alice.page.locator("dialog")).to_be_hidden()
+    alice.page.reload()
+    alice.sees("12:00 to 14:00, booked")
     drag(alice, 10.1, 12.9)
     alice.sees("bob has 1 GPU from", "dialog").sees("40 left", "dialog").finds_it_sound()
     alice.fill(What_for="Kinases", For_how_long="1,5h").sees("10:00 to 11:30, which is 1 h 30 min", "dialog")
@@ -47,7 +51,12 @@ def test_dragging_books_and_moves_in_the_users_zone_and_another_browser_sees_it(
         datetime.fromisoformat(f"{day}T09:00Z"),
         "Kinases",
     )
-    alice.sees("18:00 to 21:00, booked").press("Week").finds_it_sound()
+    own = alice.sees("18:00 to 21:00, booked").page.get_by_role("button", name="Kinases")
+    own.focus()
+    portal.bob.reserve(portal.vms["bob"], "2h", start=f"{day}T02:00+09:00")
+    alice.sees("02:00 to 04:00, booked")
+    expect(own).to_be_focused()
+    alice.press("Week").finds_it_sound()
     assert (bob.complaints, alice.complaints) == ([], [])
 
 

@@ -1,3 +1,4 @@
+import re
 import signal
 from datetime import UTC, datetime, timedelta
 
@@ -16,6 +17,13 @@ def test_one_click_gets_extends_and_releases_a_gpu_and_another_browser_sees_each
     bob.sees("You have a GPU until")
     # The card was known to be idle, so there was nothing to ask.
     assert (alice.questions, alice.loads, bob.loads) == ([], 0, 0)
+
+
+def test_pressing_reserve_twice_asks_once(portal, alice):
+    alice.fill(For_how_long="2h").page.get_by_role("button", name="Reserve", exact=True).focus()
+    alice.page.evaluate("""() => [0, 300].forEach((ms) => setTimeout(() => document.activeElement.click(), ms))""")
+    alice.sees("2 h left", "#mine").sees("0%", "#mine")
+    assert len(portal.alice.list("reservations/")) == 1
 
 
 def test_a_live_update_leaves_the_focus_on_a_button_that_is_live_itself(portal, alice):
@@ -85,7 +93,7 @@ def test_a_refused_booking_takes_the_offered_start_and_is_moved(portal, alice):
     alice.page.get_by_text("Book ahead, or choose a GPU").click()
     alice.page.get_by_label("Book from").fill(f"{day}T11:00")
     alice.reserve("2h")
-    expect(alice.page.get_by_role("alert")).to_contain_text(f"earliest start that fits is {day} 14:00 UTC")
+    expect(alice.page.get_by_role("alert")).to_contain_text(re.compile("earliest start that fits is .*, 14:00"))
     alice.page.get_by_role("button", name="Take the next free slot").click()
     expect(alice.reservation).to_contain_text("14:00 to 16:00")
 

@@ -34,6 +34,9 @@ def workbook(*sheets):
         (LATIN.replace(",", "\t").encode("utf-16"), "Jürgen Müller"),
         (b"sep=;\nUser Name;E-mail (work);Full name\njm;jm@lab.example;Muller, J.\n", "Muller, J."),
         ("연구실 명단,,\n,,\n이름,아이디,이메일\n\n김민지, jm ,jm@lab.example\n,,\n".encode("cp949"), "김민지"),
+        (b"login,mail,Name,Surname\njm,jm@lab.example,Anna,Schmidt", "Anna Schmidt"),
+        (b"login;mail;Vorname;Name\njm;jm@lab.example;Jan;Janssen", "Jan Janssen"),
+        (b"login;mail;First name;Full name\njm;jm@lab.example;Jan;Janssen, Jan", "Janssen, Jan"),
         (b"Login,Mail,First name,Surname,Room\rjm,J M <jm@lab.example>,Jo,Mu,12\r", "Jo Mu"),
         (
             workbook(
@@ -47,6 +50,13 @@ def workbook(*sheets):
 def test_a_file_is_read_as_people_really_save_it(content, name):
     (person,) = people.read(content).people
     assert (person.username, person.email, person.name, person.problems) == ("jm", "jm@lab.example", name, [])
+
+
+def test_a_quote_that_is_not_closed_loses_no_one_silently_and_lines_separate_groups():
+    (person,) = people.read(b'username,email,name\nb,b@lab.example,"Bob\nc,c@lab.example,Carol').people
+    assert "not closed" in person.problems[0]
+    (person,) = people.read(b'username,email,group\nb,b@lab.example,"Kim lab\nPark lab"').people
+    assert (person.groups, person.problems) == (["Kim lab", "Park lab"], [])
 
 
 def test_an_encoding_that_cannot_be_recognised_can_be_named():

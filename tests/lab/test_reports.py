@@ -139,3 +139,15 @@ def test_a_gap_stays_a_gap_in_the_chart_after_its_samples_are_merged(lab, visit)
 )
 def test_the_audit_log_is_searched_by_person_number_words_and_day(lived, visit, query, count):
     assert len(visit(lived.admin).get(f"/manage/audit/?{query}").context["events"].rows) == count
+
+
+def test_a_gap_that_lies_inside_two_merged_samples_is_not_drawn_over(lab, visit):
+    reservation = lab.reserve(lab.alice)
+    lab.watch(1)
+    lab.wait_until("09:29")
+    lab.watch(0.8)
+    lab.release(reservation)
+    while rollups.roll_up(lab.now + timedelta(days=3)):
+        pass
+    (card,) = visit(lab.alice).get(f"/reservations/{reservation.pk}/samples/").json()["cards"]
+    assert card["columns"][1] == [0, None, 0]

@@ -2,27 +2,22 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from threading import Barrier
 
 import pytest
 
 from tests.support.portal import portal_on
-from tests.support.postgres import running_postgres
 
 pytestmark = pytest.mark.slow
 
 RACERS = 20
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def lab(request, tmp_path_factory):
-    with ExitStack() as stack:
-        url = stack.enter_context(running_postgres()) if request.param == "postgresql" else ""
-        directory = tmp_path_factory.mktemp("races")
-        portal = stack.enter_context(portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", directory, DATABASE_URL=url))
-        assert (portal.server.data_dir / "biocloud.sqlite3").exists() == (request.param == "sqlite")
+@pytest.fixture(scope="module")
+def lab(shape, tmp_path_factory):
+    with portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", tmp_path_factory.mktemp("races"), **shape) as portal:
+        assert (portal.server.data_dir / "biocloud.sqlite3").exists() == (not shape)
         yield portal
 
 

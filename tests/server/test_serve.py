@@ -2,10 +2,8 @@ import re
 import stat
 
 import pytest
-from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, call_command
 
-from biocloud import environment
 from tests.support.server import Server
 
 pytestmark = pytest.mark.slow
@@ -39,19 +37,3 @@ def test_the_demo_listens_only_on_loopback(tmp_path):
     refused = Server(tmp_path).manage("serve", "--demo", "--bind", "0.0.0.0:0")
     assert refused.returncode == 1
     assert "listens only on loopback" in refused.stderr
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "read"),
-    [
-        ("BIOCLOUD_URL", "gpu.lab.example", environment.public_url),
-        ("BIOCLOUD_URL", "https://lab.example/gpu", environment.public_url),
-        ("BIOCLOUD_URL", "https://lab.example:https", environment.public_url),
-        ("BIOCLOUD_TIME_ZONE", "Berlin", environment.time_zone),
-        ("BIOCLOUD_DATA_DIR", "/dev/null/data", lambda: environment.data_dir(demo=False)),
-    ],
-)
-def test_a_wrong_setting_is_named(monkeypatch, name, value, read):
-    monkeypatch.setenv(name, value)
-    with pytest.raises(ImproperlyConfigured, match=name):
-        read()

@@ -2,9 +2,16 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from tests.support.portal import portal_on
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def live(shape, tmp_path_factory):
+    with portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", tmp_path_factory.mktemp("sockets"), **shape) as portal:
+        yield portal
 
 
 def open_socket(server, session, origin, path="/live/"):
@@ -58,3 +65,11 @@ def test_a_socket_sends_nothing_of_a_page_that_its_user_may_not_see(live, query)
         assert socket.recv(30) == ""
         with pytest.raises(ConnectionClosed, match="4401"):
             socket.recv(30)
+
+
+def test_a_message_of_more_than_4_kib_closes_the_socket(live):
+    session = live.server.signed_in("bob").cookies["biocloud_session"]
+    with open_socket(live.server, session, live.server.url) as socket:
+        socket.send("x" * 4097)
+        with pytest.raises(ConnectionClosed, match="1009"):
+            wait_for(lambda: socket.recv(30) and False, "the socket to close")

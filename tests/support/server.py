@@ -34,83 +34,119 @@ def free_port():
         return probe.getsockname()[1]
 
 
-class Server:
-    def __init__(self, directory, *options):
-        self.data_dir = directory / "data"
-        self.log = directory / "server.log"
-        self.environment = os.environ | {
-            "BIOCLOUD_DATA_DIR": str(self.data_dir),
-            "DJANGO_SETTINGS_MODULE": "biocloud.settings",
-        }
-        self.url = "http://127.0.0.1:0"
-        self._options = options
-        self._process = None
+class Process:
+    """A program and its children, with what they print in a file."""
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
-
-    def manage(self, *arguments, timeout=180, **environment):
-        command = [sys.executable, ROOT / "manage.py", *arguments]
-        return subprocess.run(
-            command, env=self.environment | environment, capture_output=True, text=True, timeout=timeout
-        )
-
-    def add_users(self, *names):
-        """Returns an API token for each."""
-        done = self.manage("shell", "-v0", "-c", ADD_USERS.format(password=PASSWORD, names=names))
-        assert done.returncode == 0, done.stderr
-        return dict(zip(names, done.stdout.split(), strict=True))
-
-    def set_policy(self, **seconds):
-        changes = ", ".join(f"{name}=timedelta(seconds={value})" for name, value in seconds.items())
-        script = f"from datetime import timedelta; Policy.current(); Policy.objects.update({changes})"
-        done = self.manage("shell", "-c", script)
-        assert done.returncode == 0, done.stderr
-
-    def start(self, healthy=True):
-        """A restart keeps the port."""
-        command = [sys.executable, ROOT / "manage.py", "serve", "--bind", self.url.removeprefix("http://")]
-        with self.log.open("w") as log:
+    def __init__(self, command, log, environment=None):
+        self._log = log
+        with log.open("w") as file:
             self._process = subprocess.Popen(
-                [*command, *self._options], env=self.environment, stdout=log, stderr=log, start_new_session=True
+                command, env=environment, cwd=log.parent, stdout=file, stderr=file, start_new_session=True
             )
+        self.pid = self._process.pid
 
-        def address():
+    def output(self):
+        return self._log.read_text()
+
+    def await_line(self, pattern):
+        def printed():
             assert self._process.poll() is None, self.output()
-            return re.search(r" is at (http://\S+)/", self.output())
+            return re.search(pattern, self.output())
 
-        self.url = wait_for(address, "the server's address", timeout=120)[1]
-        with self.client() as client:
-            wait_for(lambda: client.get("/healthz").is_success == healthy, "the health check")
-        return self
+        return wait_for(printed, f"{self._log.name} to say {pattern!r}", timeout=120)
 
     def stop(self):
         self._process.terminate()
         return self._process.wait(30)
 
     def signal(self, number):
-        """To gunicorn and its worker."""
-        os.killpg(self._process.pid, number)
+        os.killpg(self.pid, number)
 
     def kill(self):
-        if self._process is not None and self._process.poll() is None:
+        if self._process.poll() is None:
             with suppress(ProcessLookupError):
                 self.signal(signal.SIGKILL)
             self._process.wait()
 
+
+class Server:
+    def __init__(self, directory, *options):
+        self.directory = directory
+        self.data_dir = directory / "data"
+        self.program = [sys.executable, ROOT / "manage.py"]
+        self.environment = os.environ | {
+            "BIOCLOUD_DATA_DIR": str(self.data_dir),
+            "DJANGO_SETTINGS_MODULE": "biocloud.settings",
+        }
+        self.url = "http://127.0.0.1:0"
+        self.web, self.schedulers = None, []
+        self._options = options
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in filter(None, [self.web, *self.schedulers]):
+            process.kill()
+
+    def manage(self, *arguments, timeout=180, **environment):
+        options = {"env": self.environment | environment, "cwd": self.directory, "timeout": timeout}
+        return subprocess.run([*self.program, *arguments], capture_output=True, text=True, **options)
+
+    def shell(self, script, **options):
+        """Returns what it prints."""
+        done = self.manage("shell", "-v0", "-c", script, **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def add_users(self, *names):
+        """Returns an API token for each."""
+        return dict(zip(names, self.shell(ADD_USERS.format(password=PASSWORD, names=names)).split(), strict=True))
+
+    def set_policy(self, **seconds):
+        changes = ", ".join(f"{name}=timedelta(seconds={value})" for name, value in seconds.items())
+        self.shell(f"from datetime import timedelta; Policy.current(); Policy.objects.update({changes})")
+
+    def start(self, healthy=True):
+        """A restart keeps the port. With Redis, the first start is that of a scheduler too."""
+        command = [*self.program, "serve", "--bind", self.url.removeprefix("http://"), *self._options]
+        self.web = Process(command, self.directory / "server.log", self.environment)
+        address = self.web.await_line(r" is at (\S+)/")[1]
+        self.url = address if self.url.endswith(":0") else self.url
+        if self.environment.get("REDIS_URL") and not self.schedulers:
+            self.add_scheduler()
+        self.await_health(healthy)
+        return self
+
+    def add_scheduler(self):
+        log = self.directory / f"scheduler-{len(self.schedulers)}.log"
+        self.schedulers.append(Process([*self.program, "scheduler"], log, self.environment))
+        return self.schedulers[-1]
+
+    def await_health(self, healthy=True):
+        with self.client() as client:
+            wait_for(lambda: client.get("/healthz").is_success == healthy, "the health check", timeout=90)
+
+    def stop(self):
+        return self.web.stop()
+
+    def signal(self, number):
+        """To gunicorn and its workers."""
+        self.web.signal(number)
+
+    def kill(self):
+        self.web.kill()
+
     def output(self):
-        return self.log.read_text()
+        return "".join(process.output() for process in [self.web, *self.schedulers])
 
     def client(self):
         return httpx.Client(base_url=self.url, trust_env=False, timeout=30)
 
-    def signed_in(self, username):
+    def signed_in(self, username, password=PASSWORD):
         client = self.client()
         client.get("/accounts/login/")
-        form = {"username": username, "password": PASSWORD, "csrfmiddlewaretoken": client.cookies["csrftoken"]}
+        form = {"username": username, "password": password, "csrfmiddlewaretoken": client.cookies["csrftoken"]}
         assert client.post("/accounts/login/", data=form).status_code == 302
         client.headers["X-CSRFToken"] = client.cookies["csrftoken"]
         return client

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
@@ -5,8 +7,8 @@ from django.test import Client
 from gpuadmin.drivers.interface import Power
 from gpuadmin.models import Host
 from portal import links
-from portal.actions import accounts, hardware, preferences
-from portal.models import Preferences
+from portal.actions import accounts, hardware, preferences, rules
+from portal.models import Preferences, Quota
 from portal.refusals import Conflict, Forbidden
 from tests.support.lab import fresh
 
@@ -35,6 +37,7 @@ def test_disabling_someone_ends_everything_of_theirs_and_enabling_them_revives_n
     assert (fresh(alices).state, fresh(booked).state, lab.cards_in_vms()) == ("finished", "cancelled", {})
     assert "no longer works" in client.get(link, follow=True).text
     admin.post(f"/manage/people/{lab.alice.pk}/access/", {"on": "1"})
+    assert "no longer works" in client.get(link, follow=True).text
     answers = page.get("/"), token("GET", "me/"), client.get(feed), bobs.get("/")
     assert (fresh(lab.alice).is_active, [one.status_code for one in answers]) == (True, [302, 401, 404, 200])
 
@@ -86,3 +89,21 @@ def test_a_shutdown_by_its_owner_is_not_undone_by_a_restart_that_we_once_owed(la
     page.post(path)
     lab.wait(minutes=1)
     assert lab.hardware.read().vm_named("vm1").power is Power.STOPPED
+
+
+def test_an_idle_card_is_offered_back_only_while_that_would_help_and_it_is_still_idle(lab, visit):
+    held, admin = lab.reserve(lab.alice), visit(lab.admin)
+    lab.reserve(lab.bob)
+    lab.set_policy(idle_after=timedelta(seconds=30))
+    lab.watch(1)
+    assert "Take it back" in admin.get("/manage/").text
+    lab.set_busy(lab.alice)
+    lab.watch(0.2)
+    assert "no longer known to be idle" in admin.post(f"/manage/queue/{held.pk}/reclaim/", follow=True).text
+    lab.set_busy(lab.alice, False)
+    rules.save_quota(None, Quota(user=lab.bob, gpu_hours_a_week=1), now=lab.now)
+    lab.release(lab.bob.reservations.get())
+    lab.book(lab.bob, "15:00", "16:00")
+    assert lab.reserve(lab.bob).estimated_start
+    lab.watch(1)
+    assert (fresh(held).state, "Take it back" in admin.get("/manage/").text) == ("active", False)

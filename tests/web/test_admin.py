@@ -2,7 +2,6 @@ from datetime import timedelta
 
 from django.contrib import admin
 from django.contrib.auth.models import Group
-from django.test import Client
 from django.urls import reverse
 
 from gpuadmin.models import Gpu
@@ -114,7 +113,7 @@ def test_a_revoked_token_stops_working(lab, visit, api):
 def test_an_administrator_adds_and_disables_people_but_cannot_lock_themselves_out(lab, visit):
     client, password = visit(lab.admin), "a-password-for-tests"
     client.post("/admin/auth/user/add/", {"username": "dave", "password1": password, "password2": password})
-    assert Client().login(username="dave", password=password)
+    assert User.objects.get(username="dave").check_password(password)
 
     reservation = lab.reserve(lab.alice)
     client.post(f"/admin/auth/user/{lab.alice.pk}/change/", {"username": "alice"})

@@ -99,14 +99,14 @@ def test_guessing_a_password_is_slowed_down_for_that_name_alone(lab, client):
             "/api/v1/login/", {"username": username, "password": "guess", "name": "x"}, "application/json"
         )
 
-    assert [attempt(name).status_code for name in ["alice"] * 11 + ["bob"]] == [403] * 10 + [429, 403]
+    assert [attempt(name).status_code for name in ["alice"] * 11 + ["bob"]] == [403] * 9 + [429, 429, 403]
 
 
 def test_an_administrator_runs_the_lab_through_the_api(lab, api, client):
     admin = api(lab.admin)
     assert "too common" in problem(admin("POST", "users/", {"username": "dave", "password": "password1"}), 400)
     assert "password" not in admin("POST", "users/", {"username": "dave", "password": "a-long-one-for-dave"}).json()
-    assert client.login(username="dave", password="a-long-one-for-dave")
+    assert User.objects.get(username="dave").check_password("a-long-one-for-dave")
     assert "lock yourself out" in problem(admin("PATCH", f"users/{lab.admin.pk}/", {"is_staff": False}), 409)
 
     group = admin("POST", "groups/", {"name": "genomics", "members": ["alice", "dave"]}).json()

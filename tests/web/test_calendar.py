@@ -7,7 +7,7 @@ from portal.models import MaintenanceWindow, Preferences
 def entries(client):
     found = client.get("/calendar/entries/?first=2027-03-01&last=2027-03-01").json()
     return sorted(
-        (one["start"][11:16], one["end"][11:16], one["title"], sorted(one["resourceIds"]), one["editable"])
+        (one["start"][11:16], one["end"][11:16], one["title"], sorted(one["resourceIds"]), one["startEditable"])
         for one in found
     )
 
@@ -49,7 +49,7 @@ def test_the_feed_is_private_and_a_label_stays_text(lab, client):
 
     old, new = renewed(), renewed()
     assert [client.get(path).status_code for path in (old, "/calendar/.ics")] == [404, 404]
-    events = Calendar.from_ical(client.get(new).content).events
+    events = sorted(Calendar.from_ical(client.get(new).content).events, key=lambda one: one.start)
     assert [(one["summary"], one.start, one.end, one["status"]) for one in events] == [
         ("Expected: Reservation 3", lab.at("10:00"), lab.at("11:00"), "TENTATIVE"),
         (label.replace("\r", " ").replace("\n", " "), lab.at("12:00"), lab.at("13:00"), "CONFIRMED"),

@@ -50,10 +50,13 @@ def test_no_route_lets_one_member_change_or_read_what_is_anothers(lab, api, visi
         "/admin/logout/",
         "/settings/",
         "/settings/feed/",
+        "/accounts/oidc/disconnect/",
+        *(f"/vms/2/{verb}/" for verb in ("start", "shut-down", "cut")),
         f"/tokens/{own_token}/revoke/",
         f"/api/v1/tokens/{own_token}/",
     }
     assert {"/api/v1/reservations/1/extend/", "/reservations/2/", "/admin/portal/quota/1/change/"} <= paths
+    page.get("/")
     before, people = everything(), list(User.objects.values("is_staff", "groups"))
     for path in sorted(paths):
         if path.startswith("/api/v1/"):

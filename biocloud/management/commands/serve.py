@@ -9,11 +9,17 @@ from typing import Any
 from django.conf import settings
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import connections
+from django.db import connection, connections
+from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from biocloud import welcome
 from portal.demo import seed
+from portal.management.base import TOO_NEW, check_redis, is_from_a_newer_release
+from portal.scheduler.charge import LOCK_ID
+
+MOST_WORKERS = 64
+MIGRATION_LOCK_ID = LOCK_ID + 1
 
 
 class Command(BaseCommand):
@@ -26,11 +32,19 @@ class Command(BaseCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--demo", action="store_true", help="open a simulated lab, with data of its own")
         parser.add_argument("--bind", default="127.0.0.1:8000", metavar="HOST:PORT", help="default: %(default)s")
+        parser.add_argument("--workers", type=int, metavar="N", help="with REDIS_URL; default: 2")
 
-    def handle(self, *, bind: str, **options: Any) -> None:
+    def handle(self, *, bind: str, workers: int | None, **options: Any) -> None:
+        workers = (2 if settings.SCALED_OUT else 1) if workers is None else workers
+        if not 1 <= workers <= MOST_WORKERS:
+            raise CommandError(f"--workers must be from 1 to {MOST_WORKERS}.")
+        if workers > 1 and not settings.SCALED_OUT:
+            raise CommandError("--workers needs REDIS_URL and DATABASE_URL, through which they hear of each other.")
         # Before anything else, so that a busy port gets one clear line and no database is touched.
         listener = _listen(bind)
-        call_command("migrate", verbosity=0)
+        if settings.SCALED_OUT:
+            check_redis()
+        _migrate()
         url = _address_of(listener)
         if settings.DEMO:
             self._seed_demo()
@@ -40,7 +54,14 @@ class Command(BaseCommand):
         self.stdout.flush()
         connections.close_all()
         listener.set_inheritable(True)
-        gunicorn = [sys.executable, "-m", "gunicorn", "--config", "python:biocloud.gunicorn_conf"]
+        gunicorn = [
+            sys.executable,
+            "-m",
+            "gunicorn",
+            "--config",
+            "python:biocloud.gunicorn_conf",
+            f"--workers={workers}",
+        ]
         python_path = os.pathsep.join(filter(None, [str(settings.BASE_DIR), os.environ.get("PYTHONPATH")]))
         environment = os.environ | {"BIOCLOUD_URL": url, "PYTHONPATH": python_path}
         os.execve(sys.executable, [*gunicorn, "--bind", f"fd://{listener.fileno()}"], environment)
@@ -51,6 +72,15 @@ class Command(BaseCommand):
             self.stdout.flush()
             logging.disable(logging.INFO)
             seed.seed(timezone.now())
+
+
+def _migrate() -> None:
+    if connection.vendor == "postgresql":
+        # Several machines may start at once. It is held until this process is replaced by gunicorn.
+        connection.cursor().execute("SELECT pg_advisory_lock(%s)", [MIGRATION_LOCK_ID])
+    if is_from_a_newer_release(MigrationLoader(connection)):
+        raise CommandError(TOO_NEW)
+    call_command("migrate", verbosity=0)
 
 
 def _listen(bind: str) -> socket.socket:

@@ -15,7 +15,6 @@ from portal.actions import accounts, tokens
 from portal.api import inputs, outputs
 from portal.api.editable import UserShape
 from portal.api.plumbing import IsAdministrator
-from portal.api.throttling import PerSignIn
 from portal.api.views.base import BaseViewSet, LabViewSet
 from portal.models import Token
 from portal.refusals import Forbidden
@@ -50,9 +49,6 @@ class LoginViewSet(BaseViewSet[Token]):
     def create(self, request: Request) -> Response:
         """Makes a token from a username and a password."""
         asked = self.read_body(inputs.Credentials)
-        throttle = PerSignIn(asked["username"])
-        if not throttle.allow_request(request, self):
-            self.throttled(request, throttle.wait() or 60)
         user = authenticate(request._request, username=asked["username"], password=asked["password"])
         if not isinstance(user, User):
             raise Forbidden("That username and password do not match. Both are case-sensitive.")

@@ -27,6 +27,8 @@ class Command(LabCommand):
                 roster = people.read(opened.read(sheets.LARGEST_FILE + 1), encoding)
         except OSError as error:
             raise CommandError(f"Cannot read {file}: {error.strerror}.") from error
+        if invite and not settings.PUBLIC_URL:
+            self.stderr.write("BIOCLOUD_URL is not set, so put the portal's address before each link.", style_func=str)
         self.stderr.write(f"Read as {roster.source}.", style_func=str)
         if roster.ignored_columns:
             self.stderr.write(f"Columns that are not used: {', '.join(roster.ignored_columns)}.", style_func=str)

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
@@ -48,7 +49,7 @@ def intervene(request: HttpRequest, user: User, reservation_id: int, how: str) -
 @for_administrators(POST)
 @button
 def reclaim(request: HttpRequest, user: User, reservation_id: int) -> str:
-    oversight.revoke(user, reservation_id, "Its GPU was idle while others waited.", now=timezone.now())
+    oversight.reclaim_idle(user, reservation_id, now=timezone.now())
     return "It is on its way back."
 
 
@@ -56,8 +57,8 @@ def reclaim(request: HttpRequest, user: User, reservation_id: int) -> str:
 @button
 def restart(request: HttpRequest, user: User) -> str:
     """Ends this worker, scheduler and all. gunicorn starts another, and GPUs stay where they are."""
-    if not os.environ.get("SERVER_SOFTWARE", "").startswith("gunicorn"):
-        raise Conflict("This server was not started by `manage.py serve`. Restart it the way that it was.")
+    if settings.SCALED_OUT or not os.environ.get("SERVER_SOFTWARE", "").startswith("gunicorn"):
+        raise Conflict("The scheduler does not run under `serve` here. Restart it the way that it was started.")
     audit.record(user, "server.restarted", "", timezone.now())
     os.kill(os.getpid(), signal.SIGTERM)
     return "BioCloud is restarting. This page reconnects by itself."

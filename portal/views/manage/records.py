@@ -77,10 +77,10 @@ def _search(q: str, first: date | None, last: date | None) -> QuerySet[AuditEven
     if last:
         events = events.filter(at__lt=start_of(last + DAY, zone))
     for word in q.split()[:MOST_WORDS]:
-        if (number := word.removeprefix("#")).isascii() and number.isdecimal() and len(number) <= 18:
-            events = events.filter(reservation=int(number))
-            continue
-        matches = Q(action__icontains=word) | Q(detail__icontains=word)
+        number = word.removeprefix("#")
+        matches = Q(reservation=int(number)) if number.isascii() and number.isdecimal() and len(number) <= 18 else Q()
+        if not (matches and word.startswith("#")):
+            matches |= Q(action__icontains=word) | Q(detail__icontains=word)
         if person := User.objects.filter(username__iexact=word).first():
             matches |= Q(actor=person) | Q(reservation__in=person.reservations.values("pk"))
         events = events.filter(matches)

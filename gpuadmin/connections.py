@@ -1,0 +1,13 @@
+from django.db import InterfaceError, InternalError, OperationalError, connection
+
+# The database is down or full, or has ended a session that stalled.
+OUTAGES = (OperationalError, InterfaceError, InternalError)
+
+
+def hand_back_connection() -> None:
+    """For a thread that lasts, before it waits. PostgreSQL's pool checks a connection each time that it lends one.
+
+    SQLite's is kept: it never breaks, and opening one costs more than a request does.
+    """
+    if connection.vendor != "sqlite" and not connection.in_atomic_block:
+        connection.close()

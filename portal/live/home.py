@@ -1,0 +1,132 @@
+"""The live parts of the home page."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from django.contrib.auth.models import User
+from django.db.models import Case, F, When
+
+from gpuadmin.models import Gpu, Vm
+from portal import prospects
+from portal.live import managing
+from portal.live.look import Fragments, Frame, Look
+from portal.models import HOLDING_STATES, LIVE_STATES, Notice, Reservation, State
+from portal.overview import ROWS_SHOWN, HostOverview
+
+RECENT_RESERVATIONS = 3
+RECENT_NOTICES = 5
+# Each may be on a host of its own, whose queue has to be planned.
+ANSWERS_SHOWN = 3
+# In a larger lab, people are shown the hosts of their own VMs.
+MOST_GPUS_SHOWN = 64
+# For words that change with the time alone, such as "in about 5 min".
+WORDS_SECONDS = 10
+DISPLAY_ORDER = [State.ACTIVE, State.ATTACHING, State.RELEASING, State.BOOKED, State.QUEUED]
+BY_STATE = Case(*(When(state=state, then=rank) for rank, state in enumerate(DISPLAY_ORDER)))
+
+
+@dataclass(frozen=True, eq=False)
+class Own:
+    """One person's rows."""
+
+    reservations: list[Reservation]
+    more: int
+    recent: list[Reservation]
+    notices: list[Notice]
+    vms: list[Vm]
+
+
+def home(look: Look, user: User, _: int) -> Fragments:
+    own = look.keep(("own", user.pk), look.stamp_of(user.pk), 6 * WORDS_SECONDS, partial(_read_own, user))
+    is_large = look.keep("large", None, 30, lambda: Gpu.objects.filter(enabled=True).count() > MOST_GPUS_SHOWN)
+    shown = tuple(sorted({vm.host_id for vm in own.vms} & look.hosts.keys()) if is_large else look.hosts)
+    shared = look.draw(("home", shown), look.now, 0, partial(_shared, look, shown))
+    troubles = managing.troubles(look) if user.is_staff else []
+    alerts = look.draw(("alerts", user.is_staff), troubles, 60, partial(look.fragments, "alerts", troubles=troubles))
+    return _mine(look, user, own) | _answer(look, user, own) | alerts | shared
+
+
+def _shared(look: Look, host_ids: tuple[int, ...]) -> Fragments:
+    overviews, parts = look.overviews(host_ids), {}
+    for overview in overviews:
+        drawn = look.draw(
+            ("cards", overview.host.pk), overview, 60, partial(look.fragments, "cards", overview=overview)
+        )
+        parts[f"host-{overview.host.pk}"] = drawn["cards"]
+    hidden = len(look.hosts) - len(host_ids)
+    gpus = Frame(look.fragments("gpus", parts=parts.values(), hidden=hidden)["gpus"])
+    gpus.outline = host_ids, hidden
+    revisions = [overview.host.revision for overview in overviews]
+    lists = look.draw(("lists", host_ids), revisions, WORDS_SECONDS, partial(_lists, look, overviews))
+    return {"gpus": gpus, **parts, **lists}
+
+
+def _lists(look: Look, overviews: list[HostOverview]) -> Fragments:
+    queues = [overview for overview in overviews if overview.queue]
+    plans = [overview for overview in overviews if overview.bookings or overview.maintenance]
+    return look.fragments("queue", "ahead", queues=queues, plans=plans)
+
+
+def _mine(look: Look, user: User, own: Own) -> Fragments:
+    begun = {one.vm.host_id for one in own.reservations if one.state not in (State.QUEUED, State.BOOKED)}
+    overviews = look.overviews(sorted(begun & look.hosts.keys()))
+
+    def render() -> Fragments:
+        statuses = [status for overview in overviews for status in overview.gpus]
+        mine = [(one, [status for status in statuses if status.reservation == one]) for one in own.reservations]
+        return look.fragments("mine", mine=mine, more=own.more, recent=own.recent)
+
+    notices = look.draw(("notices", user.pk), own, 60, partial(look.fragments, "notices", notices=own.notices))
+    # A hand-over elsewhere on the host is no reason to draw every holder's card again at once.
+    return notices | look.draw(("mine", user.pk), own, 1 if begun else 60, render)
+
+
+def _answer(look: Look, user: User, own: Own) -> Fragments:
+    """For each VM, the prospect of a GPU, and the reservation that already has or awaits one."""
+    answers = []
+    for vm in own.vms[:ANSWERS_SHOWN]:
+        if host := look.hosts.get(vm.host_id):
+            of_host = look.keep(("prospects", host.pk), host.revision, 5, partial(prospects.of_host, host, look.now))
+            claims = (
+                one for one in own.reservations if one.vm_id == vm.pk and one.state in (*HOLDING_STATES, State.QUEUED)
+            )
+            answers += [(vm, of_host[vm.pk], next(claims, None))] if vm.pk in of_host else []
+    answers.sort(key=lambda answer: (answer[1].start is None, answer[1].start or look.now))
+    context = {"user": user, "answers": answers, "scheduler_is_running": look.scheduler_is_running}
+    version = own, look.scheduler_is_running, [prospect.to_the_minute for _, prospect, _ in answers]
+    return look.draw(("answer", user.pk), version, WORDS_SECONDS, partial(look.fragments, "answer", **context))
+
+
+def _read_own(user: User) -> Own:
+    every = user.reservations.all()
+    # One query, so that none that changes its state meanwhile is missed or shown twice.
+    open_ids = list(
+        every.open().order_by(BY_STATE, F("estimated_start").asc(nulls_last=True), "pk").values_list("pk", flat=True)
+    )
+    shown = every.with_details().in_bulk(open_ids[:ROWS_SHOWN])
+    vms = user.vms.exclude(state=Vm.State.MISSING).select_related("host")
+    return Own(
+        reservations=[shown[pk] for pk in open_ids[:ROWS_SHOWN]],
+        more=len(open_ids) - len(shown),
+        recent=list(every.ended().exclude(pk__in=shown)[:RECENT_RESERVATIONS]),
+        notices=_news(user),
+        vms=sorted(vms, key=lambda vm: vm.state != Vm.State.RUNNING),
+    )
+
+
+def _news(user: User) -> list[Notice]:
+    """The latest about each reservation. A warning is no news once its reservation has ended or been extended."""
+    unread = user.notices.filter(dismissed_at=None).select_related("reservation")[:ROWS_SHOWN]
+    latest = {notice.reservation_id: notice for notice in reversed(unread)}
+    return sorted(filter(_still_holds, latest.values()), key=lambda notice: -notice.pk)[:RECENT_NOTICES]
+
+
+def _still_holds(notice: Notice) -> bool:
+    reservation = notice.reservation
+    if notice.kind in (Notice.Kind.REVOKED, Notice.Kind.FAILED):
+        return True
+    if notice.kind == Notice.Kind.DELAYED and reservation.state == State.BOOKED:
+        return bool(reservation.reason) or notice.occasion.startswith(Notice.MOVED)
+    if notice.kind in (Notice.Kind.STARTED, Notice.Kind.DELAYED):
+        return reservation.state in LIVE_STATES
+    return reservation.state == State.ACTIVE and bool(reservation.reason)

@@ -1,0 +1,38 @@
+from argparse import ArgumentParser
+from pathlib import Path
+from sqlite3 import Error as SqliteError
+from typing import Any
+
+from django.conf import settings
+from django.core.management.base import CommandError
+from django.utils import timezone
+
+from portal.backups import archive
+from portal.management.base import LabCommand
+
+
+class Command(LabCommand):
+    help = "Writes the whole lab to one file, and prints its path. The server can keep running."
+    # A lab that is not there is more likely a wrong setting than one to make.
+    migrates_a_new_database = False
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "path",
+            nargs="?",
+            type=Path,
+            metavar="PATH",
+            help="a new file, or a folder; default: backups/ in the data directory",
+        )
+
+    def handle(self, *, path: Path | None, **options: Any) -> None:
+        now = timezone.now()
+        try:
+            if path is None:
+                (path := settings.DATA_DIR / "backups").mkdir(exist_ok=True)
+            if path.is_dir():
+                path /= f"biocloud-{now:%Y%m%d-%H%M%S}.zip"
+            archive.write(path, now)
+        except (OSError, SqliteError) as error:
+            raise CommandError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from error
+        self.stdout.write(str(path))

@@ -1,0 +1,89 @@
+"""PostgreSQL and Redis servers of the tests' own, on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests.support.server import Process, free_port
+
+
+def scaled_out(postgres, redis):
+    """The settings of a new lab."""
+    return {"DATABASE_URL": postgres.new_database(), "REDIS_URL": redis.url}
+
+
+class Postgres:
+    def __init__(self, under="/tmp"):
+        self._programs = next((path.parent for path in sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))), None)
+        if self._programs is None:
+            pytest.skip("PostgreSQL is not installed.")
+        self._folder = tempfile.mkdtemp(prefix="biocloud-postgres-", dir=under)
+        self._port = free_port()
+        # It refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+
+    def __enter__(self):
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "--username=biocloud", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if self.is_running():
+            self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self._port} -k {self._folder}"
+        self._run("pg_ctl", "start", "--wait", "-l", f"{self._folder}/log", "-o", options)
+
+    def is_running(self):
+        return Path(self._folder, "data/postmaster.pid").exists()
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def new_database(self):
+        name = f"lab_{uuid.uuid4().hex}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as session:
+            session.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, name):
+        return f"postgresql://biocloud@127.0.0.1:{self._port}/{name}"
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "-D", f"{self._folder}/data", *arguments]
+        done = subprocess.run(command, user=self._user, cwd=self._folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+class Redis:
+    def __init__(self):
+        if not shutil.which("redis-server"):
+            pytest.skip("Redis is not installed.")
+        self._folder, self._port = Path(tempfile.mkdtemp(prefix="biocloud-redis-")), free_port()
+        self.url = f"redis://127.0.0.1:{self._port}"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        self._process = Process(command, self._folder / "log")
+        self._process.await_line("Ready to accept")
+
+    def crash(self):
+        self._process.kill()
