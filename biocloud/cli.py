@@ -38,4 +38,19 @@ def main() -> None:
     try:
         execute_from_command_line(sys.argv)
     except OperationalError as error:
-        sys.exit(f"Cannot use the database{' at DATABASE_URL' if os.environ.get('DATABASE_URL') else ''}: {error}")
+        sys.exit(_explain_outage(error))
+
+
+def _explain_outage(error: Exception) -> str:
+    from django.db import connection
+
+    if connection.vendor != "postgresql":
+        return f"Cannot use the database: {error}"
+    import psycopg
+
+    # The pool says only that it waited in vain. A connection of our own finds out why.
+    try:
+        psycopg.connect(**connection.get_connection_params()).close()
+    except psycopg.Error as cause:
+        error = cause
+    return f"Cannot use the database at DATABASE_URL: {error}"

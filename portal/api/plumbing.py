@@ -17,7 +17,6 @@ from gpuadmin import precompiled
 from portal.live.watcher import Wait
 from portal.refusals import Invalid
 
-BODY_LIMIT = 64 * 1024
 ID = "[0-9]{1,18}"
 
 _lasting_token = precompiled.instances(
@@ -52,15 +51,12 @@ class Provisional(Response):
 
 
 def read_json_object(request: Request) -> dict[str, Any]:
-    """Not `request.data`, which has no bound, and takes a chunked body for none and an empty one for a form."""
+    """Not `request.data`, which takes a chunked body for none and an empty one for a form."""
     media_type = request.content_type.partition(";")[0].strip().lower()
     if media_type != "application/json":
         raise exceptions.UnsupportedMediaType(media_type)
-    body = request.read(BODY_LIMIT + 1)
-    if len(body) > BODY_LIMIT:
-        raise exceptions.ParseError(f"The body is larger than {BODY_LIMIT // 1024} KiB.")
     try:
-        parsed = json.loads(body)
+        parsed = json.loads(request.read())
     except RecursionError:
         raise exceptions.ParseError("The body is nested too deeply.") from None
     except ValueError as error:

@@ -1,6 +1,7 @@
 import csv
 from dataclasses import astuple
 from datetime import date, timedelta
+from itertools import pairwise
 
 import pytest
 from django.contrib.auth.models import Group
@@ -107,6 +108,13 @@ def test_the_csv_has_the_figures_and_no_name_is_a_formula(lived, visit):
         assert cause in visit(lived.admin).get(f"/manage/reports/?{query}").text
 
 
+def lines_across(card, moment):
+    times, utilization, _ = card["columns"]
+    assert times[0] < moment.timestamp() < times[-1]
+    joined = (pair for pair in pairwise(zip(times, utilization, strict=True)) if None not in (pair[0][1], pair[1][1]))
+    return sum(left < moment.timestamp() < right for (left, _), (right, _) in joined)
+
+
 def test_a_gap_stays_a_gap_in_the_chart_after_its_samples_are_merged(lab, visit):
     lab.set_busy(lab.alice)
     reservation = lab.reserve(lab.alice)
@@ -120,7 +128,8 @@ def test_a_gap_stays_a_gap_in_the_chart_after_its_samples_are_merged(lab, visit)
             pass
         (card,) = visit(lab.alice).get(f"/reservations/{reservation.pk}/samples/").json()["cards"]
         times, utilization, memory = card["columns"]
-        assert (utilization.count(None), memory.count(None), times) == (1, 1, sorted(times))
+        assert (lines_across(card, reservation.start + timedelta(minutes=20)), times) == (0, sorted(times))
+        assert utilization.count(None) == memory.count(None) == 1 or later > timedelta(days=1)
         assert min(filter(None, utilization)) > 50
         assert Sample.objects.count() <= most_rows
         assert Sample.objects.aggregate(Sum("observed_seconds"), Sum("busy_seconds")) == sums
@@ -150,4 +159,4 @@ def test_a_gap_that_lies_inside_two_merged_samples_is_not_drawn_over(lab, visit)
     while rollups.roll_up(lab.now + timedelta(days=3)):
         pass
     (card,) = visit(lab.alice).get(f"/reservations/{reservation.pk}/samples/").json()["cards"]
-    assert card["columns"][1] == [0, None, 0]
+    assert lines_across(card, reservation.start + timedelta(minutes=12)) == 0

@@ -3,6 +3,7 @@ import sqlite3
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from threading import Event
 
@@ -46,7 +47,8 @@ def taken(tmp_path_factory):
 
         def keep_booking():
             while not done.wait(0.1):
-                lab.booked.append(lab.bob.reserve(lab.vms["bob"], start=f"{2030 + len(lab.booked)}-01-01 10:00")["id"])
+                start = datetime.now(UTC) + timedelta(days=1, hours=2 * len(lab.booked))
+                lab.booked.append(lab.bob.reserve(lab.vms["bob"], start=start.isoformat())["id"])
 
         writer = pool.submit(keep_booking)
         try:

@@ -1,4 +1,4 @@
-"""The scaled-out shape, with a standby, when its parts fail. `scripts/bench operations faults` times this under load."""
+"""The scaled-out shape, with a standby, when its parts fail. `scripts/bench operations` times this under load."""
 
 import signal
 from types import SimpleNamespace

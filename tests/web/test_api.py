@@ -156,7 +156,6 @@ def test_each_unreadable_body_is_explained(lab, api):
         (b"[1]", "must be a JSON object"),
         (b"null", "must be a JSON object"),
         (b"[" * 50_000, "nested too deeply"),
-        (b" " * 100_000, "larger than 64 KiB"),
         (b"{}", "vm: This field is required"),
         (b"{'vm': 1}", "double quotes"),
     ]:

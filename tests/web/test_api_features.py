@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+from django.contrib.auth.models import User
+
 from portal.api.throttling import PerUser
 from portal.models import Reservation
 from tests.support.lab import fresh
