@@ -64,7 +64,8 @@ def _situation(vm: Vm, attachments: list[Attachment], survey: Survey, agents: Sw
     info = survey.vms.get(str(vm.uuid))
     link = agents.link(str(vm.uuid))
     answering = link is not None and link.answering and not vm.agentless
-    return Situation(vm, attachments, info.devices if info else {}, link if answering else None)
+    devices, in_doubt = (info.devices, info.in_doubt) if info else ({}, frozenset())
+    return Situation(vm, attachments, devices, link if answering else None, in_doubt)
 
 
 def _record_readings(situation: Situation, now: datetime) -> None:

@@ -38,8 +38,13 @@ def cut_power(driver: Driver, uuid: str) -> None:
     driver.shut_down(uuid, force=True)
 
 
+def clear_doubt(driver: Driver, uuid: str, address: str) -> None:
+    driver.clear_doubt(uuid, address)
+
+
 KINDS: dict[str, Callable[..., Any]] = {
-    work.__name__: work for work in (examine, plan_preparation, apply_preparation, start_vm, shut_down_vm, cut_power)
+    work.__name__: work
+    for work in (examine, plan_preparation, apply_preparation, start_vm, shut_down_vm, cut_power, clear_doubt)
 }
 
 

@@ -14,6 +14,8 @@ from gpuadmin.drivers import refusals
 from gpuadmin.drivers.interface import Driver, DriverError
 from gpuadmin.drivers.libvirt.editing import Editor
 from gpuadmin.drivers.libvirt.preparation import Needs, prepare
+from gpuadmin.drivers.libvirt.xen import preparation as xen
+from gpuadmin.drivers.libvirt.xen.documents import is_xen
 from gpuadmin.readiness.findings import size
 
 
@@ -32,9 +34,10 @@ def plan_preparation(driver: Driver, uuid: str, needs: dict[str, Any]) -> Propos
     before, after = (
         re.sub(r'passwd="[^"]*"', 'passwd="..."', xml).splitlines(keepends=True) for xml in (Editor(old).xml(), new)
     )
+    room = f"room for {needs['ports']} GPU(s) with a BAR of up to {size(needs['largest_bar_bytes'])}"
     return Proposal(
         difference="".join(difflib.unified_diff(before, after, "as saved", "prepared", n=1)),
-        room=f"room for {needs['ports']} GPU(s) with a BAR of up to {size(needs['largest_bar_bytes'])}",
+        room=xen.PROVIDES if is_xen(old) else room,
         digest=_digest(old, new),
     )
 
@@ -55,6 +58,8 @@ def _old_and_new(driver: Driver, uuid: str, needs: dict[str, Any]) -> tuple[str,
     if old is None:
         vm = driver.vm(uuid)
         raise refusals.transient(vm.name) if vm else refusals.no_such_vm(uuid)
+    if is_xen(old):
+        return old, xen.prepare(old, set(needs["pool"]))
     return old, prepare(old, Needs(needs["ports"], needs["largest_bar_bytes"], set(needs["pool"])))
 
 

@@ -9,7 +9,7 @@ from django.contrib.auth.models import User
 from django.urls import reverse
 
 from gpuadmin import telemetry
-from gpuadmin.models import Gpu, Vm
+from gpuadmin.models import Attachment, Gpu, Vm
 from portal.durations import describe_duration
 from portal.models import Alert, Policy, Reservation, SchedulerHeartbeat, State, Webhook
 from portal.overview import Lab
@@ -103,7 +103,7 @@ def _of_alert(alert: Alert, lab: Lab) -> Trouble:
             remedies = [doctor, _link("Change its address", "manage:host-uri", alert.host_id)]
         case "stuck":
             held = (status.attachment for status in lab.statuses if status.attachment)
-            remedies = [remedy for one in held if str(one.pk) == subject for remedy in _ways_to_stop(one.vm)]
+            remedies = [remedy for one in held if str(one.pk) == subject for remedy in _ways_to_free(one)]
         case "quarantined":
             remedies = [_button("Put it back in service", "manage:restore", subject), doctor]
         case "missing":
@@ -116,6 +116,12 @@ def _of_alert(alert: Alert, lab: Lab) -> Trouble:
             remedies = [doctor]
     title = TITLES.get(kind, "Something is wrong")
     return Trouble(f"alert-{alert.pk}", title, f"{alert.host}: {alert.message}", remedies, alert.raised_at)
+
+
+def _ways_to_free(stuck: Attachment) -> list[Remedy]:
+    question = f"Have you made sure on the host that {stuck.vm} no longer has {stuck.gpu.address}?"
+    clear = [_button("It has left: clear it", "manage:clear", stuck.pk, question=question)] if stuck.in_doubt else []
+    return [*_ways_to_stop(stuck.vm), *clear]
 
 
 def _ways_to_stop(vm: Vm) -> list[Remedy]:

@@ -1,6 +1,8 @@
 import os
 import shutil
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import lru_cache
 
 import pytest
 from django.apps import apps
@@ -28,12 +30,12 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def slowness(item):
-        return [item.get_closest_marker(name) is not None for name in ("rig", "browser", "slow")]
+        return [item.get_closest_marker(name) is not None for name in ("xen", "rig", "browser", "slow")]
 
     items.sort(key=slowness)
     for item in items:
-        # There is one rig, and it takes a whole core. The other tests run beside it, a file at a time.
-        item.add_marker(pytest.mark.xdist_group("rig" if item.get_closest_marker("rig") else item.path.stem))
+        # A rig takes a whole core, so they run in turn. The other tests run beside them, a file at a time.
+        item.add_marker(pytest.mark.xdist_group("rigs" if any(slowness(item)[:2]) else item.path.stem))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[item for item in items if any(slowness(item))])
         items[:] = [item for item in items if not any(slowness(item))]
@@ -91,17 +93,26 @@ def shape(request):
 
 
 @pytest.fixture(scope="session")
-def booted_rig():
+def use_rig():
+    """Boots a rig when it is first asked for, and stops the other."""
     if reason := machine.what_is_missing():
         pytest.skip(reason)
-    with machine.running_rig() as rig:
-        yield rig
+    with ExitStack() as running:
+
+        @lru_cache(maxsize=1)
+        def use(kind):
+            running.close()
+            return running.enter_context(machine.running_rig(kind))
+
+        yield use
 
 
 @pytest.fixture
-def rig(booted_rig):
-    yield booted_rig
-    booted_rig.take_back_gpus()
+def rig(request, use_rig):
+    """The KVM rig, or for a test marked `xen` the Xen rig."""
+    rig = use_rig("xen" if request.node.get_closest_marker("xen") else "kvm")
+    yield rig
+    rig.take_back_gpus()
 
 
 @pytest.fixture

@@ -90,16 +90,19 @@ class AgentLink:
         raise AgentError(f"The agent did not answer '{verb}' within {REPLY_SECONDS} seconds.")
 
     def _receive(self, timeout: float) -> list[protocol.Reply]:
-        replies = []
+        replies, owes_keepalive = [], False
         for message in self._decoder.feed(self._channel.read(timeout)):
             self._heard_at = self._clock.monotonic()
             if isinstance(message, protocol.Hello):
                 self._greeted = True
                 self.watching = frozenset(message.watching)
+                owes_keepalive = bool(message.keepalive)
             elif isinstance(message, protocol.Readings):
                 self._readings = message.gpus
             else:
                 replies.append(message)
+        if owes_keepalive:
+            self._channel.write(b"\n")
         return replies
 
 

@@ -1,7 +1,7 @@
 """The messages, with the bounds that we hold a guest to. Knows nothing of how bytes travel."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
+    model_validator,
 )
 
 VERSION = 1
@@ -69,6 +70,8 @@ class Hello(Payload):
     agent: Text = ""
     verbs: Annotated[list[Text], Truncated] = []
     watching: Annotated[list[Text], Truncated] = []
+    # It cannot tell whether a host listens, and wants an empty line in return.
+    keepalive: Annotated[bool | None, OrUnknown] = None
 
 
 class Readings(Payload):
@@ -82,6 +85,13 @@ class Reply(Payload):
     id: Text
     result: dict[str, Any] | None = None
     error: Text | None = None
+
+    @model_validator(mode="after")
+    def _is_no_echo(self) -> Self:
+        """A console with no agent on it may send our own request back."""
+        if self.result is None and self.error is None:
+            raise ValueError("It has neither a result nor an error.")
+        return self
 
 
 class WatchResult(Payload):

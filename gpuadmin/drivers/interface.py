@@ -7,7 +7,7 @@ from typing import Protocol
 
 AGENT_PORT = "org.biocloud.gpumanager.0"
 # With these, or with none, a device does not keep its IOMMU group from being passed through.
-HARMLESS_DRIVERS = {"", "vfio-pci", "pci-stub", "pcieport"}
+HARMLESS_DRIVERS = {"", "vfio-pci", "pci-stub", "pcieport", "pciback"}
 
 
 class DriverError(Exception):
@@ -64,6 +64,8 @@ class VmInfo:
     ours: frozenset[str]
     # Its empty ports, plus those that hold devices of ours. None if it plugs into a bus with no ports.
     ports: int | None
+    # Those of `devices` whose detach broke off, so that the host cannot say whether they have left.
+    in_doubt: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,9 @@ class Driver(Protocol):
 
     def detach(self, uuid: str, address: str) -> VmInfo:
         """Asks the guest for a GPU, and returns the VM, which may still hold it. Safe to repeat."""
+
+    def clear_doubt(self, uuid: str, address: str) -> VmInfo:
+        """On an administrator's word, believes the host about a GPU that is in doubt. Safe to repeat."""
 
     def saved_devices(self) -> dict[str, str]:
         """The address of each PCI device that some VM's saved XML lists -> that VM's UUID."""

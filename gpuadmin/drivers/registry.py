@@ -13,12 +13,16 @@ from gpuadmin.drivers.simulated.host import SimulatedHost, parse_uri
 INSTALL_LIBVIRT = "sudo apt-get install libvirt-dev pkg-config gcc python3-dev"
 # Neither the user nor the host may begin with a dash, which ssh would take for an option.
 PLAIN_URI = re.compile(
-    r"qemu:///system|qemu\+(ssh|tls|tcp)://(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/system", re.ASCII
+    r"(qemu|xen)(://|\+(ssh|tls|tcp)://(\w[\w.-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:\d{1,5})?)/system", re.ASCII
 )
 
 
 def is_simulated(uri: str) -> bool:
     return uri.startswith("sim://")
+
+
+def is_xen(uri: str) -> bool:
+    return uri.lower().startswith("xen")
 
 
 def check_uri(uri: str) -> None:
@@ -28,13 +32,13 @@ def check_uri(uri: str) -> None:
         return
     try:
         parts = urlsplit(uri)
-        is_qemu = parts.scheme.partition("+")[0] == "qemu" and "://" in uri and parts.port != 0
+        is_libvirt = parts.scheme.partition("+")[0] in ("qemu", "xen") and "://" in uri and parts.port != 0
     except ValueError as error:
         raise ValueError(f"{uri!r} is not a URI: {error}.") from error
-    if not is_qemu or not uri.isprintable() or " " in uri:
+    if not is_libvirt or not uri.isprintable() or " " in uri:
         raise ValueError(
             f"{uri!r} is not a host's URI. Use qemu:///system for this machine, "
-            "qemu+ssh://USER@HOST/system for another, or sim://NAME for a simulated one."
+            "qemu+ssh://USER@HOST/system for another, the same with xen for Xen, or sim://NAME for a simulated one."
         )
     if parts.path != "/system":
         raise ValueError(f"{uri!r} must name /system: only libvirt's system instance can pass a GPU through.")
@@ -49,8 +53,9 @@ def check_plain_uri(uri: str) -> None:
     """For one from a web page."""
     if not is_plain(uri):
         raise ValueError(
-            "Only qemu:///system, or qemu+ssh, qemu+tls or qemu+tcp with a user, a host and a port, can be entered "
-            "here, because other options can run programs. Use `manage.py add_host` or `set_host_uri` for those."
+            "Only qemu:///system or xen:///system, or either with +ssh, +tls or +tcp and a user, a host and a port, "
+            "can be entered here, because other options can run programs. "
+            "Use `manage.py add_host` or `set_host_uri` for those."
         )
 
 
@@ -61,8 +66,9 @@ def connect(uri: str, *, on_change: Callable[[], None], simulator_dir: Path, clo
     try:
         # Imported late, so that simulated hosts work without libvirt.
         from gpuadmin.drivers.libvirt.driver import LibvirtDriver
+        from gpuadmin.drivers.libvirt.xen.driver import XenDriver
     except ImportError as error:
         raise HostUnreachable(
             f"libvirt-python cannot be loaded ({error}). Run `{INSTALL_LIBVIRT}`, then scripts/run again."
         ) from error
-    return LibvirtDriver(uri, on_change)
+    return (XenDriver if is_xen(uri) else LibvirtDriver)(uri, on_change)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpuadmin.drivers.interface import HARMLESS_DRIVERS
 from gpuadmin.drivers.libvirt.documents import same_card
+from gpuadmin.drivers.registry import is_xen
 from gpuadmin.models import Attachment, Gpu
 from gpuadmin.readiness.findings import Finding, size, virsh
 from gpuadmin.readiness.needs import ASSUMED_BAR, largest_bar
@@ -47,7 +48,7 @@ def check_gpu(gpu: Gpu, attachment: Attachment | None, host_drivers: Mapping[str
             f"It is quarantined. {gpu.quarantine}",
             f"Try it with `manage.py doctor --cycle 10 --gpu {gpu.address} --vm VM`, then clear that at {page}.",
         )
-    if largest_bar(gpu) is None:
+    if largest_bar(gpu) is None and not is_xen(gpu.host.uri):
         yield Finding(
             f"The size of its largest BAR is unknown, and taken to be {size(gpu.known_memory_bytes or ASSUMED_BAR)}.",
             f"Read it from `lspci -vs {gpu.address}` on the host, and enter it at {page}.",
@@ -56,7 +57,11 @@ def check_gpu(gpu: Gpu, attachment: Attachment | None, host_drivers: Mapping[str
 
 
 def _check_binding(gpu: Gpu, host_drivers: Mapping[str, str]) -> Iterator[Finding]:
+    stub = "pciback" if is_xen(gpu.host.uri) else "vfio-pci"
+
     def bind(address: str) -> str:
+        if stub == "pciback":
+            return f"On the host, run `modprobe xen-pciback && xl pci-assignable-add {address}`, now and at each boot"
         return f"On the host, run `driverctl set-override {address} vfio-pci`"
 
     driver = host_drivers.get(gpu.address, "")
@@ -65,8 +70,8 @@ def _check_binding(gpu: Gpu, host_drivers: Mapping[str, str]) -> Iterator[Findin
             "It is on the host's nvidia driver, so it will not be attached.",
             f"Stop whatever uses it there. {bind(gpu.address)}.",
         )
-    elif driver != "vfio-pci":
-        problem = f"It is on the host's {driver} driver." if driver else "It is not bound to vfio-pci at boot."
+    elif driver != stub:
+        problem = f"It is on the host's {driver} driver." if driver else f"It is not bound to {stub} at boot."
         yield Finding(problem, f"{bind(gpu.address)}.", blocks=False)
     for address in gpu.companions:
         if (driver := host_drivers.get(address, "")) in HARMLESS_DRIVERS:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from gpuadmin.drivers.interface import Definition
 from gpuadmin.drivers.libvirt.preparation import Needs
 from gpuadmin.drivers.libvirt.setup import GIB, KIB, Setup, read_setup
+from gpuadmin.drivers.libvirt.xen import preparation as xen
+from gpuadmin.drivers.libvirt.xen.documents import is_xen, lends_console
 from gpuadmin.models import Vm
 from gpuadmin.readiness.findings import Finding, size, virsh
 
@@ -13,9 +15,12 @@ LOCKED_OVERHEAD = GIB
 
 
 def check_vm(vm: Vm, definition: Definition, needs: Needs) -> Iterator[Finding]:
-    setup = read_setup(definition.live or definition.saved or "<domain/>")
-    saved_lacks = None if definition.saved is None else set(_lacks(vm, read_setup(definition.saved), needs))
-    for lack in _lacks(vm, setup, needs):
+    xml = definition.live or definition.saved or "<domain/>"
+    if is_xen(xml) and xen.guest_type(xml) == "xenpvh":
+        yield Finding("Xen passes no device to a PVH guest.", f"With `{virsh(vm.host)} edit {vm}`, make it PV or HVM.")
+        return
+    saved_lacks = None if definition.saved is None else set(_lacks(vm, definition.saved, needs))
+    for lack in _lacks(vm, xml, needs):
         if saved_lacks is None:
             yield Finding(
                 lack, f"It has no saved XML. Run `{virsh(vm.host)} define` for it, then `manage.py prepare_vm {vm}`."
@@ -24,6 +29,14 @@ def check_vm(vm: Vm, definition: Definition, needs: Needs) -> Iterator[Finding]:
             yield Finding(lack, f"Run `manage.py prepare_vm {vm}`.")
         else:
             yield Finding(lack, "It has been prepared. Power it off and on; a reboot is not enough.")
+    if not is_xen(xml):
+        yield from _check_qemu(vm, read_setup(xml))
+    has_agent_port = lends_console(xml) if is_xen(xml) else read_setup(xml).has_agent_port
+    if has_agent_port and vm.state == Vm.State.RUNNING:
+        yield from _check_agent(vm)
+
+
+def _check_qemu(vm: Vm, setup: Setup) -> Iterator[Finding]:
     if setup.hard_limit_bytes is not None and setup.hard_limit_bytes < (least := setup.memory_bytes + LOCKED_OVERHEAD):
         yield Finding(
             f"A GPU pins all of its {size(setup.memory_bytes)}, and its hard_limit leaves too little to lock that.",
@@ -35,11 +48,13 @@ def check_vm(vm: Vm, definition: Definition, needs: Needs) -> Iterator[Finding]:
             f"With `{virsh(vm.host)} edit {vm}`, change it to pc-q35-6.1 or later.",
             blocks=False,
         )
-    if setup.has_agent_port and vm.state == Vm.State.RUNNING:
-        yield from _check_agent(vm)
 
 
-def _lacks(vm: Vm, setup: Setup, needs: Needs) -> Iterator[str]:
+def _lacks(vm: Vm, xml: str, needs: Needs) -> Iterator[str]:
+    if is_xen(xml):
+        yield from xen.lacks(xml, wants_agent=not vm.agentless)
+        return
+    setup = read_setup(xml)
     if not setup.has_agent_port and not vm.agentless:
         yield "It has no channel for the agent."
     # At boot, libvirt adds a port and the firmware sizes it to the card that it finds there.

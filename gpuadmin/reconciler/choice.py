@@ -43,7 +43,7 @@ def _remedy(situation: Situation) -> Iterator[Move]:
 def _hot_move(situation: Situation) -> Iterator[Move]:
     agent = situation.agent
     # While a card is leaving, nothing else: a guest busy with a removal does not see new cards.
-    if leaving := situation.in_state(State.DETACHING, State.STUCK):
+    if leaving := [one for one in situation.in_state(State.DETACHING, State.STUCK) if not one.in_doubt]:
         to_unplug = [attachment for attachment in leaving if not attachment.keep_plugged]
         yield _draining(Detach, situation, to_unplug) if to_unplug else _draining(Drain, situation, leaving)
     elif arriving := situation.in_state(State.ATTACHING, cold=False):

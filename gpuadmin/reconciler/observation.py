@@ -9,6 +9,10 @@ from gpuadmin.reconciler.situation import Situation, State, enter, fail
 BOOTED_WITHIN = timedelta(minutes=10)
 # A shutdown request cannot be taken back. For this long, a VM that stops is taken to be obeying ours.
 OBEYS_WITHIN = timedelta(hours=1)
+IN_DOUBT = (
+    "Its detach broke off, and the host cannot say whether it has left. "
+    "It is free once the VM has stopped, or once an administrator has cleared it."
+)
 
 
 def observe(situation: Situation, now: datetime) -> bool:
@@ -52,14 +56,17 @@ def _observe_wanted(attachment: Attachment, situation: Situation, now: datetime)
 
 def _observe_released(attachment: Attachment, situation: Situation, now: datetime) -> bool:
     save_changes(attachment, detach_began_at=attachment.detach_began_at or now)
+    news = save_changes(attachment, in_doubt=attachment.gpu.address in situation.in_doubt)
     if not situation.holds(attachment):
         save_changes(attachment, reported_processes=[])
         return enter(attachment, State.DETACHED, now)
+    if attachment.in_doubt:
+        return enter(attachment, State.STUCK, now, IN_DOUBT) | save_changes(attachment, problem=IN_DOUBT) | news
     if attachment.state == State.DRAINED and attachment.keep_plugged:
         return False
     if attachment.state not in (State.DETACHING, State.STUCK):
         return enter(attachment, State.DETACHING, now)
-    vm, problem = situation.vm, attachment.problem
+    vm, problem = situation.vm, "" if news else attachment.problem
     if vm.state == Vm.State.PAUSED:
         problem = f"{vm.name} is paused, and cannot give the GPU back until it resumes."
     elif vm.expects_agent and vm.agent == Vm.Agent.SILENT and not attachment.cold:
@@ -67,7 +74,7 @@ def _observe_released(attachment: Attachment, situation: Situation, now: datetim
     deadline = attachment.state_since + attachment.drain_grace + attachment.stuck_after
     if attachment.state == State.DETACHING and now >= deadline:
         return enter(attachment, State.STUCK, now, problem)
-    return save_changes(attachment, problem=problem)
+    return save_changes(attachment, problem=problem) | news
 
 
 def _keep_track_of_restart(situation: Situation, now: datetime) -> bool:

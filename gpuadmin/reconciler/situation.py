@@ -18,6 +18,7 @@ class Situation:
     devices: Mapping[str, str]
     # None unless the agent is answering.
     agent: AgentLink | None
+    in_doubt: frozenset[str]
 
     def holds(self, attachment: Attachment) -> bool:
         return attachment.gpu.address in self.devices

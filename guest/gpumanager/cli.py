@@ -11,10 +11,13 @@ from contextlib import closing
 from pathlib import Path
 
 from gpumanager import __version__, installation, overhead
+from gpumanager.agent import xen
+from gpumanager.agent.console import Console
 from gpumanager.agent.machine import Machine
 from gpumanager.agent.port import Port
 from gpumanager.agent.service import Agent
 
+ROOT = Path("/")
 PORT_NAME = "org.biocloud.gpumanager.0"
 PORT = Path("/dev/virtio-ports") / PORT_NAME
 NO_PORT = f"This VM lacks the virtio channel {PORT_NAME}. Ask an administrator to run `manage.py prepare_vm` for it."
@@ -26,7 +29,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="name", required=True)
 
     agent = commands.add_parser("agent", help="report GPU use to the host, and drain GPUs when it asks")
-    agent.add_argument("--port", type=Path, default=PORT, help="default: %(default)s")
+    agent.add_argument("--port", type=Path, help=f"default: {PORT}, or on Xen the console")
     agent.set_defaults(run=_run_agent)
 
     commands.add_parser("install", help="run the agent as a systemd service").set_defaults(run=_install)
@@ -47,18 +50,20 @@ def main() -> None:
 
 
 def _run_agent(arguments: argparse.Namespace) -> None:
+    path = arguments.port or (xen.console(ROOT) if xen.is_guest(ROOT) else PORT)
     try:
-        descriptor = os.open(arguments.port, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
+        descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     except FileNotFoundError:
         sys.exit(NO_PORT)
     except OSError as error:
-        sys.exit(f"Cannot open {arguments.port}: {error.strerror}. Run one agent only, and run it as root.")
+        sys.exit(f"Cannot open {path}: {error.strerror}. Run one agent only, and run it as root.")
     if os.geteuid() != 0:
         sys.exit("Run the agent as root. Otherwise it would miss other users' programs, and call a busy GPU drained.")
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: sys.exit(0))
-    with closing(Agent(Port(descriptor), Machine())) as agent:
+    port = Console(descriptor) if os.isatty(descriptor) else Port(descriptor)
+    with closing(Agent(port, Machine())) as agent:
         while True:
             agent.step()
 
@@ -66,10 +71,12 @@ def _run_agent(arguments: argparse.Namespace) -> None:
 def _install(_: argparse.Namespace) -> None:
     if not Path("/run/systemd/system").is_dir():
         sys.exit("This machine does not run systemd. Have it start `gpumanager agent` as root at boot.")
-    installation.install_service(Path("/"))
-    print(
-        "The agent is installed, and starts at every boot." if PORT.exists() else f"The agent is installed. {NO_PORT}"
-    )
+    installation.install_service(ROOT)
+    print("The agent is installed, and starts at every boot.")
+    if xen.is_guest(ROOT):
+        print(f"It takes {xen.console(ROOT)}, which no longer has a login prompt.")
+    elif not PORT.exists():
+        print(NO_PORT)
 
 
 def _time_overhead(arguments: argparse.Namespace) -> None:

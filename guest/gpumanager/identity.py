@@ -5,13 +5,16 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
+from gpumanager.agent import xen
+
 NOTE = "run/gpumanager/vm-uuid"
 
 
 def publish(root: Path) -> None:
-    """libvirt gives a VM's UUID to its firmware."""
+    """libvirt gives a VM's UUID to Xen, or else to its firmware."""
+    source = "sys/hypervisor/uuid" if xen.is_guest(root) else "sys/class/dmi/id/product_uuid"
     with suppress(OSError):
-        uuid, note = (root / "sys/class/dmi/id/product_uuid").read_text(), root / NOTE
+        uuid, note = (root / source).read_text(), root / NOTE
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(uuid.lower())
         note.parent.chmod(0o755)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gpumanager.agent import xen
+
 UNIT_NAME = "gpumanager.service"
 UNIT = """\
 [Unit]
@@ -26,6 +28,9 @@ WantedBy=multi-user.target
 def install_service(root: Path) -> None:
     """Safe to repeat, which is how an upgrade takes effect."""
     (root / "etc/systemd/system" / UNIT_NAME).write_text(UNIT.format(python=sys.executable.replace("%", "%%")))
+    if xen.is_guest(root):
+        # A login prompt would read half of the host's requests.
+        subprocess.run(["systemctl", "mask", "--now", f"serial-getty@{xen.console(root).name}.service"], check=True)
     for event in ("after-attach", "before-release"):
         (root / "etc/gpumanager/hooks" / event).mkdir(parents=True, exist_ok=True)
     for arguments in (["daemon-reload"], ["enable", "--quiet", UNIT_NAME], ["restart", UNIT_NAME]):

@@ -1,4 +1,4 @@
-"""What the doctor and `prepare_vm` ask the scheduler to do."""
+"""What an administrator asks the scheduler to do on a host."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -52,6 +52,20 @@ def apply_preparation(actor: User | None, vm: Vm, gpus: int, digest: str, *, now
         errand = send_errand(vm.host_id, preparing.apply_preparation, vm=vm, now=now, digest=digest, **_needs(vm, gpus))
         audit.record(actor, "vm.preparation_approved", f"{vm} on {vm.host}, for {gpus} GPU(s).", now)
         return errand
+
+
+def clear_doubt(actor: User | None, attachment: Attachment, *, now: datetime) -> None:
+    """For a GPU whose detach broke off, once the administrator has made sure on the host that it has left."""
+    require_administrator(actor)
+    gpu, vm = attachment.gpu, attachment.vm
+    with changing(gpu.host_id) as host:
+        attachment.refresh_from_db()
+        if not attachment.in_doubt:
+            raise Conflict(f"{gpu} is not in doubt.")
+        if obstacle := host_obstacle(host):
+            raise Conflict(obstacle)
+        send_errand(host.pk, errands.clear_doubt, vm=vm, now=now, address=gpu.address)
+        audit.record(actor, "gpu.cleared", f"{gpu} from {vm} on {host}.", now)
 
 
 def begin_trial(gpu: Gpu, vm: Vm, *, now: datetime) -> Attachment:

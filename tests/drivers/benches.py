@@ -1,4 +1,4 @@
-"""The same small host twice: simulated, and on the rig.
+"""The same small host three times: simulated, and on each rig.
 
 Each has the same six GPUs, two running VMs, and a stopped one, `small`, with room for one card.
 """
@@ -13,6 +13,7 @@ from tests.rig.machine import AUDIO, HERE, TWINS, WITH_AUDIO
 
 class SimulatedBench:
     uri = "sim://contract?gpus=4&vms=3&plug_ms=0"
+    stub_driver = "vfio-pci"
 
     def __init__(self, directory):
         self._host = SimulatedHost(self.uri, directory)
@@ -64,7 +65,8 @@ class RigBench:
     def __init__(self, rig):
         self._rig = rig
         self.uri = rig.uri
-        xml = (HERE / "server/guest.xml").read_text().replace("@NAME@", "small")
+        self.stub_driver = "pciback" if rig.kind == "xen" else "vfio-pci"
+        xml = (HERE / f"server/{rig.kind}-guest.xml").read_text().replace("@NAME@", "small").replace("@NUMBER@", "3")
         # With no port listed, libvirt adds those that the devices need, and one spare.
         rig.connection.defineXML(re.sub(r"<controller type='pci'.*|<qemu:override>(?s:.*)</qemu:override>", "", xml))
 

@@ -20,8 +20,12 @@ from tests.support.waiting import wait_for
 
 NO_SUCH_VM = "00000000-0000-4000-8000-000000000000"
 
+BENCHES = ["simulator", pytest.param("kvm", marks=pytest.mark.rig), pytest.param("xen", marks=pytest.mark.xen)]
+# Xen has no ports, shows no IOMMU groups, and keeps no unplug request. tests/rig/test_xen.py has what it does instead.
+as_on_kvm = pytest.mark.parametrize("bench", BENCHES[:2], indirect=True)
 
-@pytest.fixture(params=["simulator", pytest.param("rig", marks=pytest.mark.rig)])
+
+@pytest.fixture(params=BENCHES)
 def bench(request, tmp_path):
     if request.param == "simulator":
         yield SimulatedBench(tmp_path)
@@ -49,8 +53,8 @@ def uuids(driver):
 def test_it_finds_each_gpu_and_no_other_device(driver):
     gpus = driver.gpus()
     assert [gpu.address for gpu in gpus] == GPUS
-    assert len({gpu.iommu_group for gpu in gpus} - {None}) == 5
-    assert [AUDIO in gpus[2].companions, TWINS[1] in gpus[4].companions, gpus[0].companions] == [True, True, ()]
+    assert len({gpu.iommu_group for gpu in gpus[:5]} - {None}) == 5
+    assert [AUDIO in gpus[2].companions, gpus[0].companions] == [True, ()]
     assert all(gpu.model and re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", gpu.pci_id) for gpu in gpus)
 
 
@@ -94,27 +98,30 @@ def test_a_gpu_in_one_vm_is_refused_to_another_and_cannot_be_pulled_through_it(d
     assert FIRST in driver.vm(uuids["vm1"]).devices
 
 
-def test_each_impossible_attach_names_its_cause(bench, driver, uuids):
+def test_each_impossible_attach_names_its_cause(driver, uuids):
     with pytest.raises(DriverError, match="small is not running"):
         driver.attach(uuids["small"], FIRST)
     with pytest.raises(DriverError, match="no VM with the UUID"):
         driver.attach(NO_SUCH_VM, FIRST)
     with pytest.raises(DriverError, match=r"no PCI device at 0000:7f:00\.0"):
         driver.attach(uuids["vm1"], "0000:7f:00.0")
-    with bench.on_a_host_driver(TWINS[1]), pytest.raises(GpuFault, match="Another device in the IOMMU group"):
-        driver.attach(uuids["vm1"], TWINS[0])
     assert not any(vm.devices for vm in driver.vms())
 
 
 def test_a_cards_audio_function_is_parked_and_stays_on_the_host(bench, driver, uuids):
     with bench.on_a_host_driver(AUDIO):
-        assert driver.host_driver(AUDIO) not in ("", "vfio-pci")
+        assert driver.host_driver(AUDIO) not in ("", bench.stub_driver)
         assert list(driver.attach(uuids["vm1"], WITH_AUDIO).devices) == [WITH_AUDIO]
-        assert driver.host_driver(AUDIO) == "vfio-pci"
+        assert driver.host_driver(AUDIO) == bench.stub_driver
         take_back(driver, uuids["vm1"], WITH_AUDIO)
 
 
-def test_two_cards_of_one_group_cannot_go_to_different_vms(driver, uuids):
+@as_on_kvm
+def test_a_card_goes_nowhere_while_the_host_or_another_vm_has_part_of_its_group(bench, driver, uuids):
+    first, second = driver.gpus()[4:]
+    assert (first.iommu_group, second.address in first.companions) == (second.iommu_group, True)
+    with bench.on_a_host_driver(TWINS[1]), pytest.raises(GpuFault, match="Another device in the IOMMU group"):
+        driver.attach(uuids["vm1"], TWINS[0])
     driver.attach(uuids["vm1"], TWINS[0])
     with pytest.raises(DriverError, match="in use by vm1"):
         driver.attach(uuids["vm2"], TWINS[1])
@@ -134,15 +141,25 @@ def test_a_vm_started_with_a_gpu_has_it_for_that_run_only(driver, uuids):
 
 
 def test_a_new_definition_waits_for_the_next_power_on(driver, uuids):
-    small, needs = uuids["small"], Needs(2, GIB, {SECOND})
-    driver.redefine(small, with_gpus(driver.definition(small, with_secrets=True).saved, [SECOND]))
+    small = uuids["small"]
+    plain = driver.definition(small, with_secrets=True).saved
+    driver.redefine(small, with_gpus(plain, [SECOND]))
     assert driver.saved_devices() == {SECOND: small}
     assert list(driver.start(small, []).devices) == [SECOND]
 
-    driver.redefine(small, prepare(driver.definition(small, with_secrets=True).saved, needs))
+    driver.redefine(small, plain)
+    assert (driver.saved_devices(), list(driver.vm(small).devices)) == ({}, [SECOND])
+    driver.shut_down(small, force=True)
+    assert driver.start(small, []).devices == {}
+
+
+@as_on_kvm
+def test_prepared_ports_appear_at_the_next_power_on(driver, uuids):
+    small, needs = uuids["small"], Needs(2, GIB, {SECOND})
+    driver.start(small, [])
+    driver.redefine(small, prepare(with_gpus(driver.definition(small, with_secrets=True).saved, [SECOND]), needs))
     definition = driver.definition(small, with_secrets=True)
     assert [needs.fitting_ports(read_setup(xml)) for xml in (definition.live, definition.saved)] == [0, 2]
-    assert (driver.saved_devices(), list(driver.vm(small).devices)) == ({}, [SECOND])
     # What the host stored needs no more preparing.
     assert prepare(definition.saved, needs) == Editor(definition.saved).xml()
 
@@ -151,12 +168,17 @@ def test_a_new_definition_waits_for_the_next_power_on(driver, uuids):
     assert needs.fitting_ports(read_setup(driver.definition(small, with_secrets=False).live)) == 2
 
 
-def test_a_full_vm_refuses_a_gpu_and_loses_its_own_at_power_off(bench, driver, uuids):
+@as_on_kvm
+def test_a_full_vm_refuses_a_gpu(bench, driver, uuids):
     bench.start("small")
     assert driver.vm(uuids["small"]).ports == driver.attach(uuids["small"], FIRST).ports == 1
     with pytest.raises(VmFault, match="small has no spare PCIe port"):
         driver.attach(uuids["small"], SECOND)
 
+
+def test_a_vm_loses_its_gpu_at_power_off(bench, driver, uuids):
+    bench.start("small")
+    driver.attach(uuids["small"], FIRST)
     bench.power_off("small")
     assert driver.vm(uuids["small"]).devices == {}
     bench.start("small")
@@ -170,7 +192,15 @@ def test_a_paused_guest_keeps_its_gpu_whatever_libvirt_answers(bench, driver, uu
     paused = driver.detach(uuids["vm1"], FIRST)
     assert (paused.power, list(paused.devices)) == (Power.PAUSED, [FIRST])
 
-    # The request cannot be taken back.
+    bench.resume("vm1")
+    take_back(driver, uuids["vm1"], FIRST)
+
+
+@as_on_kvm
+def test_an_unplug_request_cannot_be_taken_back(bench, driver, uuids):
+    driver.attach(uuids["vm1"], FIRST)
+    bench.pause("vm1")
+    driver.detach(uuids["vm1"], FIRST)
     bench.resume("vm1")
     wait_for(lambda: not driver.vm(uuids["vm1"]).devices, "the GPU to leave")
 
@@ -186,7 +216,7 @@ def test_the_agent_sees_samples_and_drains_an_attached_gpu(bench, driver, uuids)
     with closing(AgentLink(driver.open_channel(uuids["vm1"]), Clock())) as link:
         wait_for(lambda: link.poll() or link.answering, "a greeting")
         path = driver.attach(uuids["vm1"], FIRST).devices[FIRST]
-        wait_for(lambda: link.watch([path, "00:1e.7/00.0"], timedelta(seconds=1)) or link.watching, "the card")
+        wait_for(lambda: link.watch([path, "00:1e.7/00.0"], timedelta(seconds=1)) or link.watching, "the card", 90)
         assert link.watching == {path}
         assert wait_for(lambda: (verdict := link.verify([path])).done and verdict, "a verdict").faults == []
         assert link.verify([path, "00:1e.7/00.0"]).missing == ["00:1e.7/00.0"]

@@ -32,6 +32,7 @@ from tests.support.lab import Lab
 GUEST_FAULTS = {
     "stubborn_holder": "dorado",
     "ignores_unplug": True,
+    "botches_unplug": True,
     "ignores_shutdown": True,
     "agent_is_silent": True,
     "cannot_see_gpus": True,

@@ -1,23 +1,22 @@
-"""Starts the emulated GPU server, and looks inside its guests."""
+"""Starts the emulated GPU servers."""
 
-import base64
 import importlib.util
-import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pynvml
 
+from gpuadmin.drivers import registry
 from tests.nvml.build import build_stand_in
+from tests.rig.guests import KvmGuest, XenGuest
 from tests.support.waiting import wait_for
 
 HERE = Path(__file__).parent
-GPU_SERVER = HERE / "server/gpu-server"
 PROGRAMS = ["qemu-system-x86_64", "libvirtd", "virsh", "qemu-ga", "busybox", "socat", "cpio", "depmod", "xz", "cc"]
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 FIRST, SECOND, WITH_AUDIO, LARGE = (f"0000:0{bus}:00.0" for bus in (1, 2, 3, 4))
@@ -38,64 +37,10 @@ def what_is_missing():
     return ""
 
 
-class Guest:
-    def __init__(self, domain):
-        self.domain = domain
-        self.uuid = domain.UUIDString()
-
-    def run(self, script):
-        """Through qemu-guest-agent, which the product itself never uses."""
-        started = self._ask("guest-exec", path="/bin/sh", arg=["-c", script], **{"capture-output": True})
-
-        def finished():
-            status = self._ask("guest-exec-status", pid=started["pid"])
-            return status if status["exited"] else None
-
-        status = wait_for(finished, script, timeout=120)
-        output, errors = (base64.b64decode(status.get(f"{name}-data", "")).decode() for name in ("out", "err"))
-        assert status.get("exitcode") == 0, f"{script} failed: {output}{errors}"
-        return output.strip()
-
-    def spawn(self, script):
-        """Returns the pid of a script left running."""
-        return self._ask("guest-exec", path="/bin/sh", arg=["-c", script])["pid"]
-
-    def is_alive(self, pid):
-        return not self._ask("guest-exec-status", pid=pid)["exited"]
-
-    def gpus(self):
-        """The stand-in cards that the guest's own kernel sees."""
-        found = self.run("grep -lxE '0x1111|0x0100|0x293e' /sys/bus/pci/devices/*/device || true")
-        return [Path(path).parent.name for path in found.split()]
-
-    def boot_id(self):
-        return self.run("cat /proc/sys/kernel/random/boot_id")
-
-    def start_agent(self):
-        self.run("/share/start-agent && /share/await-agent")
-
-    def await_boot(self, earlier_boot_id=None):
-        import libvirt
-
-        def has_booted():
-            with suppress(libvirt.libvirtError):
-                self._ask("guest-ping", patience=3)
-                return self.boot_id() != earlier_boot_id
-            return False
-
-        wait_for(has_booted, "the guest to boot", timeout=240, pause=1)
-
-    def _ask(self, command, patience=60, **arguments):
-        import libvirt_qemu
-
-        request = json.dumps({"execute": command, "arguments": arguments})
-        return json.loads(libvirt_qemu.qemuAgentCommand(self.domain, request, patience, 0))["return"]
-
-
 class Rig:
-    def __init__(self, state, port):
-        self.state = state
-        self.uri = f"qemu+tcp://127.0.0.1:{port}/system"
+    def __init__(self, kind, state, port):
+        self.kind, self.state, self._port = kind, state / kind, port
+        self.uri = f"{'xen' if kind == 'xen' else 'qemu'}+tcp://127.0.0.1:{port}/system"
         self._environment = os.environ | {"RIG_STATE": str(state), "RIG_PORT": str(port), "PATH": SEARCH_PATH}
 
     def boot(self):
@@ -114,12 +59,20 @@ class Rig:
 
         start_event_loop()
         self.connection = libvirt.open(self.uri)
-        self.vm1, self.vm2 = (Guest(self.connection.lookupByName(name)) for name in ("vm1", "vm2"))
+        domains = {number: self.connection.lookupByName(f"vm{number}") for number in (1, 2)}
+        self.vm1, self.vm2 = (
+            XenGuest(domain, self._port + 1 + number) if self.kind == "xen" else KvmGuest(domain)
+            for number, domain in domains.items()
+        )
 
     def control(self, *arguments):
-        done = subprocess.run([GPU_SERVER, *arguments], env=self._environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"gpu-server {arguments[0]} failed: {done.stderr}"
+        command = [HERE / f"server/{self.kind}-server", *arguments]
+        done = subprocess.run(command, env=self._environment, capture_output=True, text=True)
+        assert done.returncode == 0, f"{self.kind}-server {arguments[0]} failed: {done.stderr}"
         return done.stdout
+
+    def driver(self):
+        return closing(registry.connect(self.uri, on_change=lambda: None, simulator_dir=None, clock=None))
 
     @contextmanager
     def libvirtd_stopped(self):
@@ -154,8 +107,6 @@ class Rig:
         """Leaves both guests running and empty, whatever a test did to them."""
         import libvirt
 
-        from gpuadmin.drivers.libvirt.driver import LibvirtDriver
-
         assert "Kernel panic" not in (self.state / "host.log").read_text(errors="replace"), "The rig itself crashed."
         for guest in (self.vm1, self.vm2):
             if guest.domain.state()[0] == libvirt.VIR_DOMAIN_PAUSED:
@@ -163,8 +114,9 @@ class Rig:
             if not guest.domain.isActive():
                 guest.domain.create()
             guest.await_boot()
-            with closing(LibvirtDriver(self.uri, on_change=lambda: None)) as driver:
+            with self.driver() as driver:
                 for address in driver.vm(guest.uuid).devices:
+                    driver.clear_doubt(guest.uuid, address)
                     take_back(driver, guest.uuid, address)
 
 
@@ -174,20 +126,22 @@ def take_back(driver, uuid, address):
 
 
 @contextmanager
-def running_rig():
+def running_rig(kind="kvm"):
     """With RIG_STATE set, the rig there is left running, and is used again by the next run."""
     if kept := os.environ.get("RIG_STATE"):
-        rig = Rig(Path(kept), int(os.environ.get("RIG_PORT", 16509)))
+        rig = Rig(kind, Path(kept), int(os.environ.get("RIG_PORT", 16509)) + 10 * (kind == "xen"))
         if not (rig.state / "host.pid").exists():
             rig.boot()
         rig.connect()
+        rig.take_back_gpus()
         yield rig
         return
     with tempfile.TemporaryDirectory(prefix="biocloud-rig-") as state:
-        rig = Rig(Path(state), _two_free_ports())
+        rig = Rig(kind, Path(state), _four_free_ports())
         try:
             rig.boot()
             rig.connect()
+            rig.take_back_gpus()
             yield rig
         finally:
             rig.control("down")
@@ -199,19 +153,20 @@ def _fill_share(share):
     shutil.copytree(HERE.parent.parent / "guest/gpumanager", share / "gpumanager")
     shutil.copy(pynvml.__file__, share)
     build_stand_in(share)
-    # With the guests' own Python: compiling under emulation is slow, and /share is read-only.
+    # With the guests' own Python: compiling under emulation is slow.
     subprocess.run(
         ["/usr/bin/python3", "-m", "compileall", "-qf", "--invalidation-mode=unchecked-hash", share], check=True
     )
 
 
-def _two_free_ports():
+def _four_free_ports():
     for _ in range(100):
         with socket.create_server(("127.0.0.1", 0)) as first:
             port = first.getsockname()[1]
             try:
-                socket.create_server(("127.0.0.1", port + 1)).close()
+                for other in range(port + 1, port + 4):
+                    socket.create_server(("127.0.0.1", other)).close()
             except (OSError, OverflowError):
                 continue
             return port
-    raise AssertionError("Found no two free ports in a row.")
+    raise AssertionError("Found no four free ports in a row.")

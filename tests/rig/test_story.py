@@ -1,4 +1,4 @@
-"""The whole product on real libvirt, KVM and VFIO, with the real agent in each guest."""
+"""The whole product on real libvirt and a real hypervisor, with the real agent in each guest."""
 
 import pytest
 from playwright.sync_api import expect
@@ -22,7 +22,8 @@ def portal(rig, tmp_path):
 
 
 @pytest.mark.browser
-def test_the_story(rig, portal, browser):
+@pytest.mark.parametrize("hypervisor", ["kvm", pytest.param("xen", marks=pytest.mark.xen)])
+def test_the_story(hypervisor, rig, portal, browser):
     guests = {"alice": rig.vm1, "bob": rig.vm2}
     boot_ids = [guest.boot_id() for guest in guests.values()]
     cpu_work = rig.vm1.spawn("exec sleep 900")

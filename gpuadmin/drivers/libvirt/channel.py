@@ -1,11 +1,12 @@
-"""The agent's virtio-serial port, as a libvirt stream."""
+"""The agent's port, as a libvirt stream."""
 
 import threading
 from contextlib import suppress
 
 import libvirt
 
-from gpuadmin.drivers.interface import AGENT_PORT, ChannelClosed
+from gpuadmin.drivers.interface import ChannelClosed
+from gpuadmin.drivers.libvirt.domain import Domain
 
 BUFFER_LIMIT = 256 * 1024
 WOULD_BLOCK = -2
@@ -13,14 +14,12 @@ STREAM_EVENTS = libvirt.VIR_STREAM_EVENT_READABLE | libvirt.VIR_STREAM_EVENT_ERR
 
 
 class StreamChannel:
-    def __init__(self, connection: libvirt.virConnect, domain: libvirt.virDomain) -> None:
+    def __init__(self, connection: libvirt.virConnect, domain: Domain) -> None:
         self._arrived = threading.Condition()
         self._buffer = bytearray()
         self._ended = False
         self._stream = connection.newStream(libvirt.VIR_STREAM_NONBLOCK)
-        # Never forced: in libvirt 9.0, that can leave the other client's call unanswered for good, or crash libvirtd.
-        # A dead connection of our own gives the port up once libvirtd's keepalive misses it.
-        domain.openChannel(AGENT_PORT, self._stream)
+        domain.open_stream(self._stream)
         self._stream.eventAddCallback(STREAM_EVENTS, self._receive, None)
 
     def read(self, timeout: float) -> bytes:

@@ -111,6 +111,10 @@ def node_device_name(address: str) -> str:
     return "pci_" + re.sub("[:.]", "_", address)
 
 
+def address_of_node_device(name: str) -> str:
+    return "{}:{}:{}.{}".format(*name.split("_")[1:])
+
+
 def _alias(address: str) -> str:
     # libvirt replaces an alias that does not begin with ua-.
     return "ua-biocloud-" + re.sub("[:.]", "-", address)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 import libvirt
 
 from gpuadmin.drivers import refusals
-from gpuadmin.drivers.interface import Definition, DriverError, Power, VmBusy, VmFault, VmInfo
+from gpuadmin.drivers.interface import AGENT_PORT, Definition, DriverError, Power, VmBusy, VmFault, VmInfo
 from gpuadmin.drivers.libvirt import documents
 from gpuadmin.drivers.libvirt.connection import Connection
 
@@ -33,6 +33,11 @@ class Domain:
         flags = libvirt.VIR_DOMAIN_XML_SECURE if with_secrets else 0
         return Definition(self.saved_xml(flags), self.handle.XMLDesc() if self.handle.isActive() else None)
 
+    def open_stream(self, stream: libvirt.virStream) -> None:
+        # Never forced: in libvirt 9.0, that can leave the other client's call unanswered for good, or crash libvirtd.
+        # A dead connection of our own gives the port up once libvirtd's keepalive misses it.
+        self.handle.openChannel(AGENT_PORT, stream)
+
     def shut_down(self, force: bool) -> VmInfo:
         if not self.handle.isPersistent():
             raise refusals.transient(self.handle.name())
@@ -50,7 +55,7 @@ class Domain:
             if addresses:
                 # For a VM that is already defined, this XML lasts one run and leaves the saved one alone.
                 xml = self.handle.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE | libvirt.VIR_DOMAIN_XML_SECURE)
-                self._connection.handle.createXML(documents.with_gpus(xml, addresses))
+                self._connection.handle.createXML(self._with_gpus(xml, addresses))
             else:
                 self.handle.create()
         except libvirt.libvirtError as error:
@@ -90,6 +95,13 @@ class Domain:
             return vm
         # libvirt also reports success when the guest ignored the request. Only the live XML knows.
         return self.info()
+
+    def clear_doubt(self, address: str) -> VmInfo:
+        """QEMU's live XML is never in doubt."""
+        return self.info()
+
+    def _with_gpus(self, xml: str, addresses: Collection[str]) -> str:
+        return documents.with_gpus(xml, addresses)
 
     def _plug(self, call: Callable[[str, int], int], hostdev: str) -> None:
         with self._connection.muting(self.handle.UUIDString()):

@@ -14,6 +14,10 @@ from gpuadmin.drivers.libvirt.domain import Domain
 
 
 class LibvirtDriver:
+    domain_class = Domain
+    # What libvirt calls the host driver that keeps a device ready for passthrough.
+    stub_driver = "vfio"
+
     def __init__(self, uri: str, on_change: Callable[[], None]) -> None:
         self._connection = Connection(uri, on_change)
         # Each look-up is a round trip, and a hand-over would make several.
@@ -25,7 +29,7 @@ class LibvirtDriver:
         with self._connection.translating_errors():
             for device in self._connection.handle.listAllDevices(libvirt.VIR_CONNECT_LIST_NODE_DEVICES_CAP_PCI_DEV):
                 with _unless_gone():
-                    if gpu := documents.read_gpu(device.XMLDesc()):
+                    if gpu := self._read_gpu(device):
                         self._node_devices[gpu.address] = device
                         found.append(gpu)
         return sorted(found, key=lambda gpu: gpu.address)
@@ -34,7 +38,7 @@ class LibvirtDriver:
         found = []
         with self._connection.translating_errors():
             handles = self._connection.handle.listAllDomains()
-            self._domains = {handle.UUIDString(): Domain(self._connection, handle) for handle in handles}
+            self._domains = {handle.UUIDString(): self.domain_class(self._connection, handle) for handle in handles}
             for domain in list(self._domains.values()):
                 with _unless_gone():
                     found.append(domain.info())
@@ -56,6 +60,10 @@ class LibvirtDriver:
     def detach(self, uuid: str, address: str) -> VmInfo:
         with self._vm(uuid) as domain:
             return domain.detach(address)
+
+    def clear_doubt(self, uuid: str, address: str) -> VmInfo:
+        with self._vm(uuid) as domain:
+            return domain.clear_doubt(address)
 
     def saved_devices(self) -> dict[str, str]:
         listed: dict[str, str] = {}
@@ -91,7 +99,7 @@ class LibvirtDriver:
 
     def open_channel(self, uuid: str) -> Channel:
         with self._connection.translating_errors():
-            return StreamChannel(self._connection.handle, self._domain(uuid).handle)
+            return StreamChannel(self._connection.handle, self._domain(uuid))
 
     def close(self) -> None:
         # Each handle keeps the connection open for as long as it lives.
@@ -102,7 +110,7 @@ class LibvirtDriver:
     def _domain(self, uuid: str) -> Domain:
         domains = self._domains
         if uuid not in domains:
-            domains[uuid] = Domain(self._connection, self._connection.handle.lookupByUUIDString(uuid))
+            domains[uuid] = self.domain_class(self._connection, self._connection.handle.lookupByUUIDString(uuid))
         return domains[uuid]
 
     @contextmanager
@@ -117,18 +125,21 @@ class LibvirtDriver:
         name = documents.node_device_name(address)
         return self._node_devices.get(address) or self._connection.handle.nodeDeviceLookupByName(name)
 
+    def _read_gpu(self, device: libvirt.virNodeDevice) -> GpuInfo | None:
+        return documents.read_gpu(device.XMLDesc())
+
     def _make_passable(self, address: str) -> None:
         """A card cannot be hot-plugged whole, so its other functions are parked and function 0 goes alone."""
         gpu = None
         with _unless_gone():
-            gpu = documents.read_gpu(self._node_device(address).XMLDesc())
+            gpu = self._read_gpu(self._node_device(address))
         if gpu is None:
             raise refusals.no_such_gpu(address)
         if gpu.host_driver == "nvidia":
             raise refusals.on_nvidia_driver(address)
         for companion in gpu.companions:
             if documents.same_card(companion, address) and self.host_driver(companion) not in HARMLESS_DRIVERS:
-                self._node_device(companion).detachFlags("vfio")
+                self._node_device(companion).detachFlags(self.stub_driver)
 
 
 @contextmanager

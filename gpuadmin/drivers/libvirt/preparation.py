@@ -56,9 +56,7 @@ class Needs:
 def prepare(saved_xml: str, needs: Needs) -> str:
     editor = Editor(saved_xml)
     devices = editor.child(editor.root, "devices")
-    for hostdev in editor.children(devices, "hostdev"):
-        if needs.pool & set(documents.listed_devices(f"<domain><devices>{hostdev.toxml()}</devices></domain>")):
-            editor.remove(hostdev)
+    remove_pool_devices(editor, devices, needs.pool)
     setup = read_setup(editor.xml())
     if not setup.has_agent_port:
         _add_channel(editor, devices, setup)
@@ -74,6 +72,12 @@ def prepare(saved_xml: str, needs: Needs) -> str:
         bits = editor.child(editor.child(editor.root, "cpu"), "maxphysaddr")
         editor.set(bits, mode="emulate", bits=str(needs.address_bits(setup)))
     return editor.xml()
+
+
+def remove_pool_devices(editor: Editor, devices: Element, pool: Set[str]) -> None:
+    for hostdev in editor.children(devices, "hostdev"):
+        if pool & set(documents.listed_devices(f"<domain><devices>{hostdev.toxml()}</devices></domain>")):
+            editor.remove(hostdev)
 
 
 def _add_channel(editor: Editor, devices: Element, setup: Setup) -> None:

@@ -74,8 +74,15 @@ class SimulatedDriver:
         self._clock.sleep(self._host.layout.plug_ms / 1000)
         with self._editing() as state:
             vm = _find_vm(state, uuid)
-            if address in vm.devices and not vm.ignores_unplug:
-                vm.pending_unplugs.add(address)
+            if address in vm.devices.keys() - vm.in_doubt and not vm.ignores_unplug:
+                (vm.in_doubt if vm.botches_unplug else vm.pending_unplugs).add(address)
+        return _describe(uuid, vm)
+
+    def clear_doubt(self, uuid: str, address: str) -> VmInfo:
+        with self._editing() as state:
+            vm = _find_vm(state, uuid)
+            if address in vm.in_doubt:
+                del vm.devices[address]
         return _describe(uuid, vm)
 
     def saved_devices(self) -> dict[str, str]:
@@ -148,6 +155,7 @@ def _describe(uuid: str, vm: SimulatedVm) -> VmInfo:
         vm.has_agent_port,
         frozenset(vm.plugged_by_driver),
         vm.ports - len(vm.devices.keys() - vm.plugged_by_driver),
+        frozenset(vm.in_doubt),
     )
 
 

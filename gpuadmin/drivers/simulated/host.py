@@ -57,6 +57,9 @@ class SimulatedVm(BaseModel):
     has_agent_port: bool = True
     agent_is_silent: bool = False
     ignores_unplug: bool = False
+    # As Xen can: the detach fails, and leaves the GPU in doubt.
+    botches_unplug: bool = False
+    in_doubt: set[str] = set()
     ignores_shutdown: bool = False
     cannot_see_gpus: bool = False
     blind_to: list[str] = []
@@ -154,6 +157,7 @@ class SimulatedHost:
             for vm in state.vms.values():
                 vm.answer_unplugs()
                 vm.plugged_by_driver &= set(vm.devices)
+                vm.in_doubt &= set(vm.devices)
             draft = self._path.with_suffix(".draft")
             with draft.open("wb") as file:
                 content = state.model_dump_json().encode()

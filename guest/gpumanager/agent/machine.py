@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpumanager.agent import xen
+
 PCI_PATH = re.compile(r"([0-9a-f]{2}):([0-9a-f]{2}\.[0-7](?:/[0-9a-f]{2}\.[0-7])*)")
 NVIDIA = "0x10de"
 BARS_OFFSET, BAR_COUNT = 0x10, 6
@@ -19,7 +21,7 @@ IS_IO, IS_64_BIT, BAR_FLAGS = 0x1, 0x4, 0xF
 class Card:
     """Reading a file of a half-removed device can hang, so what a drain needs comes from listings and links."""
 
-    # As the host names it, such as 00:01.2/00.0.
+    # As the host names it, such as 00:01.2/00.0, or xen:0000:3b:00.0.
     path: str
     directory: Path
 
@@ -70,6 +72,10 @@ class Machine:
 
     def card(self, pci_path: str) -> Card | None:
         """None if the guest sees no device there."""
+        if pci_path.startswith("xen:"):
+            bus_id = xen.is_guest(self.root) and xen.bus_id(self.root, pci_path[4:])
+            link = self.root / f"sys/bus/pci/devices/{bus_id}"
+            return Card(pci_path, link.resolve()) if bus_id and link.is_symlink() else None
         match = PCI_PATH.fullmatch(pci_path)
         if match is None:
             return None

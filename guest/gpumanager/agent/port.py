@@ -1,4 +1,4 @@
-"""JSON lines over the virtio-serial port. It never blocks, and never buffers without bound."""
+"""JSON lines over the port to the host. It never blocks, and never buffers without bound."""
 
 from __future__ import annotations
 
@@ -52,6 +52,9 @@ class Port:
             # The first newline ends whatever half of a line an earlier agent left at the host.
             self._unsent += b"\n" + json.dumps({"v": VERSION, **message}).encode() + b"\n"
         self.flush()
+
+    def greet(self, greeting: Message) -> None:
+        self.send({"event": "hello", **greeting})
 
     def flush(self) -> None:
         try:

@@ -74,7 +74,7 @@ class Agent:
         # Forgets a card that has left behind our back, and replaces a sampler that has crashed.
         self._steward.watch(self._watching())
         greeting = {"agent": __version__, "verbs": sorted(self._verbs), "watching": self._watching()}
-        self._port.send({"event": "hello", **greeting})
+        self._port.greet(greeting)
 
     def _watching(self) -> list[str]:
         return sorted(card.path for card in self._steward.watched)

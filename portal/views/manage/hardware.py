@@ -7,9 +7,9 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
 
-from gpuadmin.models import Gpu, Host, Vm
+from gpuadmin.models import Attachment, Gpu, Host, Vm
 from portal import access
-from portal.actions import hardware
+from portal.actions import checkups, hardware
 from portal.forms.hardware import GpuForm, HostForm, UriForm, VmForm
 from portal.live.fragments import Subject
 from portal.views.common import (
@@ -109,6 +109,14 @@ def ignore_agent(request: HttpRequest, user: User, vm_id: int) -> str:
     vm = access.get_vm(user, vm_id)
     hardware.change_vm(user, vm, agentless=True, now=timezone.now())
     return f"{vm} now counts as agentless. Undo that on its page, once its agent works."
+
+
+@for_administrators(POST)
+@button
+def clear_doubt(request: HttpRequest, user: User, attachment_id: int) -> str:
+    attachment = get_object_or_404(Attachment, pk=attachment_id)
+    checkups.clear_doubt(user, attachment, now=timezone.now())
+    return f"{attachment.gpu} is being cleared."
 
 
 def _page_of(host_id: int) -> str:

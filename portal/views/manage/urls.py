@@ -23,6 +23,7 @@ urlpatterns = [
         path(f"gpus/<int:gpu_id>/{one}/", hardware.switch_gpu, {"switch": one}, name=one)
         for one in hardware.GPU_SWITCHES
     ),
+    path("attachments/<int:attachment_id>/clear/", hardware.clear_doubt, name="clear"),
     path("vms/<int:vm_id>/", hardware.vm, name="vm"),
     path("vms/<int:vm_id>/ignore-agent/", hardware.ignore_agent, name="ignore-agent"),
     path("vms/<int:vm_id>/prepare/", checkups.prepare, name="prepare"),

@@ -1,0 +1,1 @@
+"""Where Xen differs from KVM. docs/xen.md gives the reasons."""

@@ -1,0 +1,98 @@
+"""The libvirt driver, for a Xen host."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+
+import libvirt
+
+from gpuadmin.drivers import refusals
+from gpuadmin.drivers.interface import DriverError, GpuInfo, Power, VmBusy, VmInfo
+from gpuadmin.drivers.libvirt import documents
+from gpuadmin.drivers.libvirt.domain import Domain
+from gpuadmin.drivers.libvirt.driver import LibvirtDriver
+from gpuadmin.drivers.libvirt.xen import documents as xen
+from gpuadmin.drivers.libvirt.xen.documents import Mark
+
+logger = logging.getLogger(__name__)
+
+
+class XenDomain(Domain):
+    def info(self) -> VmInfo:
+        return xen.amend(super().info(), self._last_xml)
+
+    def open_stream(self, stream: libvirt.virStream) -> None:
+        self.handle.openConsole(None, stream)
+
+    def attach(self, address: str) -> VmInfo:
+        vm = self.info()
+        if address in vm.in_doubt:
+            raise DriverError(f"Xen may not have given GPU {address} back since its last stay in {vm.name}.")
+        if address in vm.devices:
+            return vm
+        if vm.power is not Power.RUNNING:
+            raise refusals.not_running(vm.name)
+        self._mark(address, Mark.ATTACHED)
+        try:
+            return super().attach(address)
+        except DriverError:
+            with suppress(libvirt.libvirtError):
+                self._mark(address, None)
+            raise
+
+    def detach(self, address: str) -> VmInfo:
+        vm = self.info()
+        # From a paused guest, Xen may report success and yet keep the card.
+        if address not in vm.devices or address in vm.in_doubt or vm.power is not Power.RUNNING:
+            return vm
+        # First, so that a detach whose answer we never hear counts as failed.
+        self._mark(address, Mark.LEAVING)
+        try:
+            self._plug(self.handle.detachDeviceFlags, documents.hostdev_xml(address))
+        except libvirt.libvirtError as error:
+            if error.get_error_code() == libvirt.VIR_ERR_OPERATION_TIMEOUT:
+                raise VmBusy(f"{vm.name} is busy: {error}") from error
+            logger.warning("Xen failed to detach GPU %s from %s: %s", address, vm.name, error)
+            return self._settle(address, Mark.FAILED)
+        was_paused_meanwhile = self.info().power is Power.PAUSED
+        return self._settle(address, Mark.FAILED if was_paused_meanwhile else None)
+
+    def clear_doubt(self, address: str) -> VmInfo:
+        vm = self.info()
+        if address not in vm.in_doubt:
+            return vm
+        return self._settle(address, Mark.ATTACHED if address in documents.listed_devices(self._last_xml) else None)
+
+    def _with_gpus(self, xml: str, addresses: Collection[str]) -> str:
+        return xen.with_gpus(xml, addresses)
+
+    def _settle(self, address: str, mark: Mark | None) -> VmInfo:
+        """A VM that has stopped meanwhile has given everything back, and has no marks."""
+        if self.handle.isActive():
+            self._mark(address, mark)
+        return self.info()
+
+    def _mark(self, address: str, mark: Mark | None) -> None:
+        self.handle.setMetadata(
+            libvirt.VIR_DOMAIN_METADATA_ELEMENT,
+            mark and f"<gpu mark='{mark}'/>",
+            "biocloud",
+            xen.MARK_NAMESPACE + address,
+            libvirt.VIR_DOMAIN_AFFECT_LIVE,
+        )
+
+
+class XenDriver(LibvirtDriver):
+    domain_class = XenDomain
+    stub_driver = "xen"
+
+    def vms(self) -> list[VmInfo]:
+        return [vm for vm in super().vms() if vm.uuid != xen.DOMAIN_ZERO]
+
+    def vm(self, uuid: str) -> VmInfo | None:
+        return None if uuid == xen.DOMAIN_ZERO else super().vm(uuid)
+
+    def _read_gpu(self, device: libvirt.virNodeDevice) -> GpuInfo | None:
+        if (gpu := super()._read_gpu(device)) is None:
+            return None
+        return xen.grouped(gpu, map(documents.address_of_node_device, self._connection.handle.listDevices("pci")))

@@ -1,0 +1,92 @@
+"""What only a Xen host does. The contract suite and the story run on it too."""
+
+import json
+
+import pytest
+
+from gpuadmin.drivers.interface import DriverError
+from tests.rig.machine import FIRST
+from tests.support.portal import portal_on
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.xen
+
+
+def test_a_paused_guest_is_not_asked_for_its_gpu(rig):
+    vm = rig.vm1
+    with rig.driver() as driver:
+        driver.attach(vm.uuid, FIRST)
+        wait_for(vm.gpus, "the card", timeout=90)
+        vm.domain.suspend()
+        assert list(driver.detach(vm.uuid, FIRST).devices) == [FIRST]
+        with pytest.raises(DriverError, match="vm1 is not running"):
+            driver.attach(vm.uuid, "0000:02:00.0")
+        vm.domain.resume()
+        assert (len(vm.gpus()), FIRST in rig.control("sh", "xl pci-list vm1")) == (1, True)
+        assert driver.detach(vm.uuid, FIRST).devices == {}
+
+
+def test_after_a_failed_detach_the_card_is_stuck_until_it_is_cleared_or_its_vm_stops(rig, tmp_path):
+    rig.start_agents()
+    with portal_on(rig.uri, tmp_path) as portal:
+        portal.admin.await_agents()
+
+        def botch(holder, name):
+            held = holder.await_state(holder.reserve(portal.vms[name]), "active")
+            # Behind libvirt's back, so that its own detach fails.
+            rig.control("sh", f"xl pci-detach {held['vm_name']} {FIRST}")
+            holder.release(held)
+            portal.admin.await_gpu(FIRST, "stuck")
+
+        botch(portal.alice, "alice")
+        bobs = portal.bob.reserve(portal.vms["bob"])
+        portal.server.kill()
+        portal.server.start()
+        portal.admin.await_agents()
+        assert (portal.admin.gpu(FIRST)["state"], portal.bob.await_state(bobs, "queued")["id"]) == ("stuck", bobs["id"])
+        assert FIRST not in rig.vm1.domain.XMLDesc().partition("<devices>")[2]
+
+        rig.vm1.domain.destroy()
+        portal.bob.await_state(bobs, "active")
+        portal.bob.await_state(portal.bob.release(bobs), "finished")
+
+        botch(portal.bob, "bob")
+        dashboard = portal.server.signed_in("admin")
+        dashboard.post("/manage/attachments/3/clear/").raise_for_status()
+        portal.admin.await_gpu(FIRST, "free")
+        portal.bob.await_state(portal.bob.reserve(portal.vms["bob"]), "active")
+        assert len(rig.vm2.gpus()) == 1
+
+
+def test_the_agent_works_among_kernel_messages_and_notices_that_the_portal_has_gone(rig, tmp_path):
+    vm = rig.vm1
+    rig.start_agents()
+    line = json.dumps({"v": 1, "event": "sample", "gpus": "half of it"})[:-3]
+    noise = vm.spawn(f"while :; do echo '<0>{line}' >/dev/kmsg; sleep 0.3; done")
+    with portal_on(rig.uri, tmp_path) as portal:
+        portal.admin.await_agents()
+        portal.alice.await_state(portal.alice.reserve(portal.vms["alice"]), "active")
+        wait_for(lambda: portal.admin.gpu(FIRST)["utilization"] is not None, "telemetry")
+        assert vm.run("/share/open-handles") == "2"
+        assert "half of" in rig.control("sh", "tail -n 20 /var/log/xen/guest-vm1.log")
+    wait_for(lambda: vm.run("/share/open-handles") == "0", "the agent to let go of NVML", timeout=60, pause=1)
+    asked = "PYTHONPATH=/share python3 -c 'from gpumanager import identity; print(identity.this_vm())'"
+    assert vm.run(f"kill {noise}; {asked}") == vm.uuid
+
+
+def test_the_doctor_and_prepare_vm_make_an_ordinary_guest_ready(rig, tmp_path, request):
+    ordinary = rig.connection.defineXML(
+        "<domain type='xen'><name>ordinary</name><memory unit='MiB'>64</memory>"
+        "<os><type>xen</type><kernel>/tmp/vmlinux</kernel></os></domain>"
+    )
+    request.addfinalizer(ordinary.undefine)
+    with portal_on(rig.uri, tmp_path) as portal:
+        manage = portal.server.manage
+        findings = manage("doctor").stdout
+        for text in ("passthrough feature is off", "e820_host", "console is not set aside", "xl pci-assignable-add"):
+            assert text in findings
+        assert "vfio" not in findings
+        assert "Domain-0" not in findings
+        assert '+      <passthrough state="on"/>' in manage("prepare_vm", "ordinary", "--yes").stdout
+        assert "Nothing was changed" in manage("prepare_vm", "ordinary", "--yes").stdout
+        assert "VM ordinary (no owner): ok" in manage("doctor").stdout
