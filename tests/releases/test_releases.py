@@ -1,0 +1,79 @@
+"""Every release's data still opens, and its API is still there. Never change a kept folder."""
+
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from drf_spectacular.generators import SchemaGenerator
+
+from tests.releases.losses import losses
+from tests.support.server import Server
+from tests.support.services import scaled_out
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/backup.zip"))
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def todays_api():
+    return json.loads(json.dumps(SchemaGenerator().get_schema(public=True)))
+
+
+@every_release
+def test_the_api_has_lost_nothing(release, todays_api):
+    assert list(losses(json.loads((release / "openapi.json").read_text()), todays_api)) == []
+
+
+def test_a_loss_would_be_noticed(todays_api):
+    poorer = json.loads(json.dumps(todays_api))
+    schemas = poorer["components"]["schemas"]
+    del poorer["paths"]["/api/v1/gpus/"], schemas["Reservation"]["properties"]["reason"]
+    schemas["Reservation"]["properties"]["id"]["type"] = "string"
+    poorer["paths"]["/api/v1/reservations/"]["get"]["parameters"][0]["required"] = True
+    found = "\n".join(losses(todays_api, poorer))
+    for loss in ("GET /api/v1/gpus/ is gone", "reason is gone", "id has changed its type", "is now required"):
+        assert loss in found
+
+
+def rows_of(database):
+    """By table, column and row."""
+    with closing(sqlite3.connect(database)) as connection:
+        connection.row_factory = sqlite3.Row
+        tables = [row["name"] for row in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return {
+            (table, column, row["number"]): row[column]
+            for table in tables
+            if table != "sqlite_sequence"
+            for row in connection.execute(f"SELECT rowid AS number, * FROM {table}")
+            for column in dict(row)
+        }
+
+
+@pytest.mark.slow
+@every_release
+def test_its_database_opens_whole(release, tmp_path):
+    with Server(tmp_path) as server, zipfile.ZipFile(release / "backup.zip") as backup:
+        backup.extractall(server.data_dir)
+        before = rows_of(server.data_dir / "biocloud.sqlite3")
+        server.manage("migrate").check_returncode()
+        assert before.items() <= rows_of(server.data_dir / "biocloud.sqlite3").items()
+        is_in_use(release, server.start())
+
+
+@pytest.mark.slow
+@every_release
+def test_its_backup_restores_on_postgresql(release, tmp_path, postgres, redis):
+    with Server(tmp_path) as server:
+        server.environment |= scaled_out(postgres, redis)
+        server.manage("restore", release / "backup.zip").check_returncode()
+        is_in_use(release, server.start())
+
+
+def is_in_use(release, server):
+    bob = server.api((release / "token").read_text().strip())
+    reservations = {one["id"]: one for one in bob.list("reservations/")}
+    assert (reservations[1]["label"], reservations[1]["state"], 5 in reservations) == ("김민지's run", "finished", True)
+    bob.await_state(bob.reserve(reservations[1]["vm"]), "active")
