@@ -4,7 +4,19 @@ import argparse
 import os
 import sys
 
-from tests.benchmarks import hand_over, hung_host, long_queue, next_active, one_command, pages, soak, traces
+from tests.benchmarks import (
+    hand_over,
+    hung_host,
+    long_queue,
+    next_active,
+    one_command,
+    operations,
+    pages,
+    plug_times,
+    soak,
+    traces,
+)
+from tests.benchmarks.operations import parts
 from tests.rig import machine
 
 
@@ -34,6 +46,10 @@ queue.add_argument("--quotas", action="store_true", help="with 4 GPUs at once an
 commands.add_parser("next-active", help=next_active.__doc__)
 commands.add_parser("one-command", help=one_command.__doc__)
 commands.add_parser("pages", help=pages.__doc__)
+plugs = commands.add_parser("plug-times", help=plug_times.__doc__)
+plugs.add_argument("--cycles", type=positive, default=20, help="default: %(default)s")
+operating = commands.add_parser("operations", help=operations.__doc__)
+operating.add_argument("--only", nargs="+", choices=parts.PARTS, default=list(parts.PARTS))
 replays = commands.add_parser("traces", help=traces.__doc__)
 replays.add_argument("traces", metavar="TRACE.csv:GPUS", nargs="+", type=traces.trace_and_gpus)
 arguments = parser.parse_args()
@@ -55,8 +71,12 @@ elif arguments.name == "pages":
     pages.run()
 elif arguments.name == "traces":
     traces.run(arguments.traces)
+elif arguments.name == "operations":
+    parts.run(arguments.only)
 elif reason := machine.what_is_missing():
     sys.exit(reason)
+elif arguments.name == "plug-times":
+    plug_times.run(arguments.cycles)
 else:
     print("Starting the rig.", flush=True)
     with machine.running_rig() as rig:

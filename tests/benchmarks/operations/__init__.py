@@ -1,0 +1,1 @@
+"""Faults under load, live updates at scale, and a server's footprint, on the simulator."""

@@ -1,0 +1,69 @@
+"""How soon a change reaches the open pages, and what a server costs at rest and over time."""
+
+import random
+import statistics
+import time
+
+from tests.benchmarks.operations.lab import GPUS_A_HOST, running_lab
+from tests.benchmarks.operations.pages import open_pages, time_a_change
+from tests.benchmarks.operations.processes import CpuMeter, megabytes
+
+CHANGES = 100
+HAND_OVER_SECONDS = 5
+STALLED_PAGES = 10
+
+
+def embedded():
+    _fan_out("Embedded", hosts=4, people=200)
+
+
+def scaled_out():
+    _fan_out("Scaled out", hosts=64, people=1000, workers=2)
+
+
+def _fan_out(title, hosts, people, workers=0):
+    print(f"{title}: {hosts} hosts, {hosts * GPUS_A_HOST} GPUs reporting, {people} open pages", flush=True)
+    with running_lab(hosts, people, workers) as lab:
+        held = lab.occupy(busy := [host for host, owners in lab.hosts.items() if len(owners) >= GPUS_A_HOST])
+        with open_pages(lab, lab.people) as pages:
+            # The hosts that are measured keep their holders, so that a request there must queue.
+            measured = busy[: len(busy) // 2]
+            with lab.handing_over([one for one in held if one[0].host not in measured], HAND_OVER_SECONDS):
+                _measure("all reading", lab, measured, pages)
+                with open_pages(lab, lab.people[:STALLED_PAGES], stalled=True):
+                    _measure(f"beside {STALLED_PAGES} that never read", lab, measured, pages)
+
+
+def _measure(title, lab, hosts, pages):
+    chance, meter, slowest = random.Random(0), CpuMeter(lab.server), []
+    for _ in range(CHANGES):
+        time.sleep(chance.uniform(0.3, 0.8))
+        person = chance.choice(lab.hosts[chance.choice(hosts)][GPUS_A_HOST:])
+        # In a large lab, people are shown the hosts of their own VMs.
+        shown = [page for page in pages if len(lab.hosts) <= 8 or page.person.host == person.host]
+        slowest.append(1000 * max(time_a_change(lab, person, shown)))
+    p95 = statistics.quantiles(slowest, n=20)[-1]
+    print(f"  {title}: to the last page, median {statistics.median(slowest):.0f} ms, p95 {p95:.0f} ms")
+    print(
+        "    CPU, of one core:", ", ".join(f"{name} {used:.0f}%" for name, used in meter.percents().items()), flush=True
+    )
+
+
+def idle():
+    with running_lab(hosts=2, people=16) as lab:
+        time.sleep(10)
+        meter = CpuMeter(lab.server)
+        time.sleep(60)
+        used = meter.percents()["web"]
+        print(f"Idle, with 2 hosts and 16 VMs: {used:.1f}% of a core, {megabytes(lab.server.web):.0f} MB", flush=True)
+
+
+def soak(minutes=30):
+    print("Soak: 32 GPUs reporting, 50 pages that reopen each minute, a hand-over each second. MB by minute:")
+    with running_lab(hosts=4, people=64) as lab, lab.handing_over(lab.occupy(lab.hosts), 1) as made:
+        for _ in range(minutes):
+            ends_at = time.monotonic() + 60
+            with open_pages(lab, lab.people[:50]):
+                time.sleep(max(0, ends_at - time.monotonic()))
+                print(f"{megabytes(lab.server.web):.0f}", end=" ", flush=True)
+        print(f"\n  after {len(made)} hand-overs")
