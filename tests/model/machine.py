@@ -22,7 +22,7 @@ from gpuadmin.drivers.interface import Power
 from gpuadmin.looping import fulfil
 from gpuadmin.models import Attachment, Gpu, Vm
 from gpuadmin.moves import Attach
-from portal.actions import hardware, maintenance, oversight, policy, reservations, rules
+from portal.actions import checkups, hardware, maintenance, oversight, policy, reservations, rules
 from portal.models import HOLDING_STATES, WAITING_STATES, Alert, MaintenanceWindow, Notice, Quota, Reservation
 from portal.refusals import Refusal
 from portal.scheduler.virtual import VirtualScheduler
@@ -292,6 +292,8 @@ class LabMachine(RuleBasedStateMachine):
             reservations.change(lab.admin, reservation.pk, auto_extend=False, now=lab.now)
         for _ in range(200):
             self._come_to_rest()
+            for doubtful in Attachment.objects.open().filter(in_doubt=True, gpu__host__state="reachable"):
+                checkups.clear_doubt(lab.admin, doubtful, now=lab.now)
             if self._restore_what_people_switched_off() and not Reservation.objects.open().exists():
                 break
             lab.clock.sleep(100)
