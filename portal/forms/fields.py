@@ -1,11 +1,12 @@
-"""Form fields for durations and times, shared by the pages and the admin."""
+"""Form fields shared by the pages and the admin."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from django import forms
+from django.db.models import Model
 from django.utils import timezone
 
 from portal.durations import parse_duration, spell_duration
@@ -13,6 +14,19 @@ from portal.moments import InDoubt, meanings_of, parse_moment
 from portal.refusals import Refusal
 
 CLOCK_TIME_LENGTH = len("2027-10-31T02:30")
+
+Row = TypeVar("Row", bound=Model)
+
+
+class RowsField(forms.ModelMultipleChoiceField[Row]):
+    widget = forms.CheckboxSelectMultiple
+
+    def clean(self, value: Any) -> Any:
+        try:
+            return super().clean(value)
+        except OverflowError as error:
+            # SQLite raises this for an id beyond 64 bits.
+            raise forms.ValidationError("Choose only from those that are listed.") from error
 
 
 class DurationField(forms.Field):

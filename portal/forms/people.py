@@ -7,20 +7,19 @@ from django.db.models import Q
 
 from gpuadmin.models import Vm
 from portal.forms.base import PlainForm, RowForm
+from portal.forms.fields import RowsField
 from portal.roster import sheets
 
 
-class VmChoices(forms.ModelMultipleChoiceField[Vm]):
+class VmChoices(RowsField[Vm]):
     def label_from_instance(self, obj: Vm) -> str:
         return f"{obj.name} on {obj.host.name}"
 
 
 class PersonForm(RowForm):
     name = forms.CharField(required=False, max_length=150)
-    groups = forms.ModelMultipleChoiceField(
-        Group.objects.order_by("name"), required=False, widget=forms.CheckboxSelectMultiple
-    )
-    vms = VmChoices(Vm.objects.none(), label="VMs", required=False, widget=forms.CheckboxSelectMultiple)
+    groups = RowsField(Group.objects.order_by("name"), required=False)
+    vms = VmChoices(Vm.objects.none(), label="VMs", required=False)
     field_order = ["username", "name", "email", "groups", "vms"]
 
     class Meta:
@@ -63,9 +62,7 @@ class PersonForm(RowForm):
 class GroupForm(RowForm):
     """A group shares a quota. It has no permissions, since `is_staff` grants them all."""
 
-    members = forms.ModelMultipleChoiceField(
-        User.objects.order_by("username"), required=False, widget=forms.CheckboxSelectMultiple
-    )
+    members = RowsField(User.objects.order_by("username"), required=False)
 
     class Meta:
         model = Group

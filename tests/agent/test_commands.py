@@ -14,15 +14,27 @@ def gpumanager(*arguments):
     return subprocess.run(command, cwd=ROOT / "guest", capture_output=True, text=True)
 
 
-def test_the_service_is_one_that_systemd_accepts(tmp_path, monkeypatch):
-    analyze = shutil.which("systemd-analyze") or pytest.skip("systemd is not installed.")
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Returns what systemctl was told."""
     (tmp_path / "etc/systemd/system").mkdir(parents=True)
     (tmp_path / "systemctl").write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\n')
     (tmp_path / "systemctl").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    installation.install_service(tmp_path)
-    calls = (tmp_path / "calls").read_text().splitlines()
-    assert calls == ["daemon-reload", "enable --quiet gpumanager.service", "restart gpumanager.service"]
+    return lambda: installation.install_service(tmp_path) or (tmp_path / "calls").read_text().splitlines()
+
+
+@pytest.mark.parametrize(("guest_type", "console"), [("PV", "hvc0"), ("HVM", "ttyS0")])
+def test_on_xen_the_login_prompt_goes_before_the_agent_starts(install, tmp_path, guest_type, console):
+    (tmp_path / "sys/hypervisor").mkdir(parents=True)
+    (tmp_path / "sys/hypervisor/uuid").touch()
+    (tmp_path / "sys/hypervisor/guest_type").write_text(f"{guest_type}\n")
+    assert install()[0] == f"mask --now serial-getty@{console}.service"
+
+
+def test_the_service_is_one_that_systemd_accepts(install, tmp_path):
+    analyze = shutil.which("systemd-analyze") or pytest.skip("systemd is not installed.")
+    assert install() == ["daemon-reload", "enable --quiet gpumanager.service", "restart gpumanager.service"]
     checked = subprocess.run(
         [analyze, "verify", tmp_path / "etc/systemd/system/gpumanager.service"], capture_output=True
     )

@@ -3,6 +3,7 @@ import pytest
 from gpuadmin.drivers.libvirt.editing import Editor
 from gpuadmin.drivers.libvirt.preparation import Needs, prepare
 from gpuadmin.drivers.libvirt.setup import GIB, MIB, read_setup
+from gpuadmin.drivers.libvirt.xen import preparation as xen
 
 DOMAIN = """<domain type='kvm'>
   <name>vm</name>
@@ -31,3 +32,12 @@ def test_a_smaller_need_takes_nothing_away():
     assert "pcihole64" not in prepare(DOMAIN.format(root="pcie-root"), small)
     roomy = prepare(DOMAIN.format(root="pcie-root"), Needs(2, 128 * GIB, set()))
     assert prepare(roomy, small) == Editor(roomy).xml()
+
+
+def test_a_fully_virtual_xen_guest_gets_all_its_memory_and_a_serial_port_that_libvirt_can_open():
+    guest = """<domain type='xen'><memory>2048</memory><currentMemory>1024</currentMemory><os><type>hvm</type></os>
+      <devices><serial type='file'><source path='/var/log/vm'/></serial></devices></domain>"""
+    assert len(list(xen.lacks(guest, wants_agent=True))) == 3
+    prepared = xen.prepare(guest, set())
+    assert ("<currentMemory>2048<" in prepared, '<serial type="pty"' in prepared) == (True, True)
+    assert ("e820_host" in prepared, list(xen.lacks(prepared, wants_agent=False))) == (False, [])

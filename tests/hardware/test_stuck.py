@@ -3,9 +3,9 @@ from django.core import mail
 
 from gpuadmin.drivers.interface import Power
 from portal.actions import policy
-from portal.models import Alert
+from portal.models import Alert, SchedulerHeartbeat
 from portal.scheduler.mailer import AlertMailer
-from tests.support.lab import fresh
+from tests.support.lab import attachment_of, fresh
 
 
 def get_stuck(lab):
@@ -28,6 +28,7 @@ def choose(lab, remedy):
 
 def test_administrators_alone_are_alerted_with_the_holders_name_until_it_clears(lab, client):
     get_stuck(lab)
+    SchedulerHeartbeat.beat(lab.now)
     for user, is_told in ((lab.admin, True), (lab.bob, False)):
         client.force_login(user)
         assert ("is stuck in vm1. Still in use by dorado" in client.get("/manage/").text) == is_told
@@ -104,3 +105,25 @@ def test_time_out_of_sight_does_not_make_a_card_stuck(lab, outage):
     lab.clock.sleep(600)
     lab.set_reachable(True)
     assert (lab.gpu().state, power(lab)) == ("detaching", Power.RUNNING)
+
+
+@pytest.mark.parametrize("way_out", ["clearing", "stopping"])
+def test_a_card_in_doubt_is_stuck_at_once_and_stays_so_until_it_is_cleared_or_its_vm_stops(lab, visit, way_out):
+    alices, bobs = lab.reserve(lab.alice), lab.reserve(lab.bob)
+    admin, clear = visit(lab.admin), f"/manage/attachments/{attachment_of(alices).pk}/clear/"
+    assert "is not in doubt" in admin.post(clear, follow=True).text
+    with lab.guest(lab.alice) as vm:
+        vm.botches_unplug = True
+    lab.release(alices)
+    assert (lab.gpu().state, clear in admin.get("/manage/").text) == ("stuck", True)
+    lab.restart()
+    lab.wait(hours=1)
+    assert (lab.gpu().state, fresh(bobs).state) == ("stuck", "queued")
+
+    if way_out == "clearing":
+        admin.post(clear)
+    else:
+        with lab.guest(lab.alice) as vm:
+            vm.set_power(Power.STOPPED)
+    lab.wait(seconds=5)
+    assert (fresh(bobs).state, lab.cards_in_vms()) == ("active", {"vm2": 1})

@@ -67,6 +67,8 @@ def test_an_address_that_two_accounts_share_or_that_passed_on_signs_no_one_in(la
         "qemu+ssh://h/system?command=/bin/true",
         "qemu+ssh://-oProxyCommand=x/system",
         "qemu+ssh://-F@h/system",
+        "xen+ext:///system?command=/bin/true",
+        "xen+ssh://h/system?netcat=/bin/true",
         "qemu+libssh://h/system?known_hosts=/tmp/x",
         "qemu:///system?socket=/tmp/x",
     ],
@@ -107,3 +109,9 @@ def test_an_idle_card_is_offered_back_only_while_that_would_help_and_it_is_still
     assert lab.reserve(lab.bob).estimated_start
     lab.watch(1)
     assert (fresh(held).state, "Take it back" in admin.get("/manage/").text) == ("active", False)
+
+
+@pytest.mark.parametrize(("page", "field"), [("people", "vms"), ("people", "groups"), ("groups", "members")])
+def test_an_id_too_large_for_the_database_is_an_error_on_the_form(lab, visit, page, field):
+    answer = visit(lab.admin).post(f"/manage/{page}/new/", {"username": "new", "name": "new", field: "9" * 20})
+    assert "Choose only from those that are listed." in answer.text
