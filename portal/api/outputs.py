@@ -132,10 +132,14 @@ class ReservationOutput(TimelineEntryOutput):
 
 class SampleOutput(serializers.ModelSerializer[Sample]):
     gpu = serializers.IntegerField(source="attachment.gpu_id")
+    span_seconds = serializers.IntegerField(help_text="How long a merged sample stands for; 0 for a single reading.")
 
     class Meta:
         model = Sample
-        fields = ["gpu", "taken_at", "utilization", "memory_used_bytes", "temperature_celsius", "power_watts"]
+        fields = [
+            *("gpu", "taken_at", "span_seconds"),
+            *("utilization", "memory_used_bytes", "temperature_celsius", "power_watts"),
+        ]
 
 
 class SlotOutput(serializers.Serializer[Any]):

@@ -2,6 +2,8 @@
 
 import json
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 from knox.auth import TokenAuthentication
@@ -69,7 +71,7 @@ def read_json_object(request: Request) -> dict[str, Any]:
 class OldestFirst(CursorPagination):
     """A cursor, so that rows added meanwhile are neither skipped nor repeated."""
 
-    ordering = "pk"
+    ordering: str | tuple[str, ...] = "pk"
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
@@ -87,11 +89,25 @@ class OldestFirst(CursorPagination):
 
     def decode_cursor(self, request: Request) -> Any:
         cursor = super().decode_cursor(request)
-        # DRF would hand any text to the database as an id.
-        if cursor is not None and cursor.position is not None and not re.fullmatch(ID, str(cursor.position)):
+        # DRF would hand any text to the database.
+        if cursor is not None and cursor.position is not None and not self._is_position(str(cursor.position)):
             raise exceptions.NotFound(self.invalid_cursor_message)
         return cursor
+
+    def _is_position(self, text: str) -> bool:
+        return bool(re.fullmatch(ID, text))
 
 
 class NewestFirst(OldestFirst):
     ordering = "-pk"
+
+
+class EarliestSampleFirst(OldestFirst):
+    """Not by id, since a merged sample is newer than the readings that follow it."""
+
+    ordering = ("taken_at", "pk")
+
+    def _is_position(self, text: str) -> bool:
+        with suppress(ValueError):
+            return str(datetime.fromisoformat(text).replace(tzinfo=UTC)) == text
+        return False

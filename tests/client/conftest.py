@@ -49,7 +49,9 @@ def start():
 
     def started_with(*arguments, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        started.append(subprocess.Popen(["biocloud", *arguments], text=True, **(pipes | options)))
+        # A shell has its background jobs ignore Ctrl-C, and this test run may be one.
+        command = ["env", "--default-signal=INT,HUP", "biocloud", *arguments]
+        started.append(subprocess.Popen(command, text=True, **(pipes | options)))
         return started[-1]
 
     yield started_with

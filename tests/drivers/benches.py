@@ -42,11 +42,9 @@ class SimulatedBench:
 
     @contextmanager
     def on_a_host_driver(self, address):
-        with self._host.edit() as state:
-            for gpu in state.gpus.values():
-                if address in gpu.companions:
-                    gpu.companions[address] = "some_driver"
+        self._bind(address, "some_driver")
         yield
+        self._bind(address, "")
 
     @contextmanager
     def outage(self):
@@ -55,6 +53,12 @@ class SimulatedBench:
         yield
         with self._host.edit() as state:
             state.reachable = True
+
+    def _bind(self, address, driver):
+        with self._host.edit() as state:
+            for gpu in state.gpus.values():
+                if address in gpu.companions:
+                    gpu.companions[address] = driver
 
     def _set_power(self, name, power):
         with self._host.edit() as state:

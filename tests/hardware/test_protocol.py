@@ -83,7 +83,8 @@ def test_an_absurd_value_is_unknown_and_costs_nothing_else():
     [
         (lambda _: b"", "did not answer"),
         (lambda _: line(id="an earlier request", result={"holders": []}), "did not answer"),
-        (lambda request: line(id=request), "made no sense"),
+        (lambda request: line(id=request, verb="drain"), "did not answer"),
+        (lambda request: line(id=request, result={}), "made no sense"),
         (lambda request: line(id=request, result={"holders": [{"pid": "?"}]}), "made no sense"),
         (lambda request: line(id=request, error="Out of memory."), "refused 'drain': Out of memory"),
     ],

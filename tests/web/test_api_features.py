@@ -1,7 +1,9 @@
+from base64 import b64encode
 from datetime import timedelta
 
 from django.contrib.auth.models import User
 
+from gpuadmin import rollups
 from portal.api.throttling import PerUser
 from portal.models import Reservation
 from tests.support.lab import fresh
@@ -62,6 +64,19 @@ def test_readings_of_a_reservation_and_of_a_gpu(lab, api):
     own = api(lab.alice)("GET", f"reservations/{reservation.pk}/samples/?since=2027-03-01T09:00:10Z").json()["results"]
     assert [(one["taken_at"][17:19], one["utilization"] > 50) for one in own] == [(s, True) for s in ("10", "20", "30")]
     assert api(lab.bob)("GET", f"gpus/{lab.gpu().gpu.pk}/samples/").json()["results"][-3:] == own
+
+
+def test_merged_samples_are_paged_in_their_place(lab, api):
+    reservation, alice = lab.reserve(lab.alice), api(lab.alice)
+    lab.watch(3)
+    rollups.roll_up(lab.now + timedelta(hours=1))
+    following, found = f"/api/v1/reservations/{reservation.pk}/samples/?page_size=4", []
+    while following:
+        page = alice.client.get(following).json()
+        following, found = page["next"], found + page["results"]
+    assert [one["span_seconds"] for one in found] == [60] + [0] * 13
+    not_a_time = b64encode(b"p=7").decode()
+    assert "Invalid cursor" in problem(alice("GET", f"gpus/{lab.gpu().gpu.pk}/samples/?cursor={not_a_time}"), 404)
 
 
 def test_tokens_are_named_expire_and_are_revoked(lab, api, client):

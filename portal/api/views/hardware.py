@@ -13,6 +13,7 @@ from gpuadmin.models import Gpu, Host, Sample, Vm
 from portal import access, openings
 from portal.actions import hardware
 from portal.api import inputs, outputs, queries
+from portal.api.plumbing import EarliestSampleFirst
 from portal.api.views.base import LabViewSet
 from portal.overview import gpu_statuses
 from portal.planning.pools import Need
@@ -48,9 +49,9 @@ class GpuViewSet(LabViewSet[Gpu]):
         return self.retrieve(request)
 
     @extend_schema(parameters=[queries.SampleFilters], responses=outputs.SampleOutput(many=True))
-    @action(detail=True)
+    @action(detail=True, pagination_class=EarliestSampleFirst)
     def samples(self, request: Request, pk: str) -> Response:
-        """Its readings of the last day, oldest first."""
+        """Its readings, oldest first. Old ones are merged."""
         samples = Sample.objects.filter(attachment__gpu=self.get_object(), **self.read_query(queries.SampleFilters))
         return self.page_of(samples.select_related("attachment"), outputs.SampleOutput)
 

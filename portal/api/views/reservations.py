@@ -17,7 +17,7 @@ from gpuadmin.models import Sample
 from portal import access
 from portal.actions import oversight, receipts, reservations
 from portal.api import inputs, outputs, queries
-from portal.api.plumbing import NewestFirst, OldestFirst, Provisional
+from portal.api.plumbing import EarliestSampleFirst, NewestFirst, Provisional
 from portal.api.views.base import LabViewSet
 from portal.live.watcher import Wait
 from portal.models import Reservation
@@ -114,9 +114,9 @@ class ReservationViewSet(LabViewSet[Reservation]):
         return Provisional(OUTPUT.to_representation(reservation), Wait(reservation.pk, has_changed, asked["timeout"]))
 
     @extend_schema(parameters=[queries.SampleFilters], responses=outputs.SampleOutput(many=True))
-    @action(detail=True, pagination_class=OldestFirst)
+    @action(detail=True, pagination_class=EarliestSampleFirst)
     def samples(self, request: Request, pk: str) -> Response:
-        """The readings of its GPUs from the last day, oldest first."""
+        """The readings of its GPUs, oldest first. Old ones are merged."""
         samples = Sample.objects.filter(
             attachment__in=self.get_object().cards, **self.read_query(queries.SampleFilters)
         )
