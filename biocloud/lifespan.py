@@ -50,6 +50,7 @@ class Lifespan:
             await asyncio.to_thread(self._scheduler.stop)
         for task in tasks:
             task.cancel()
+        await asyncio.wait(tasks, timeout=bus.GOODBYE_SECONDS)
         await send({"type": "lifespan.shutdown.complete"})
 
     def _on_change(self, host_id: int, worker_first: bool) -> None:

@@ -15,6 +15,8 @@ GROUP = "changes"
 # Channel layers forget a group's members after a while.
 REJOIN_SECONDS = 600
 RETRY_SECONDS = 1
+# Once cancelled, `listen` needs a moment to unsubscribe.
+GOODBYE_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 _server_loop: asyncio.AbstractEventLoop | None = None

@@ -69,16 +69,21 @@ def _lists(look: Look, overviews: list[HostOverview]) -> Fragments:
 
 def _mine(look: Look, user: User, own: Own) -> Fragments:
     begun = {one.vm.host_id for one in own.reservations if one.state not in (State.QUEUED, State.BOOKED)}
-    overviews = look.overviews(sorted(begun & look.hosts.keys()))
+    held = [
+        status
+        for overview in look.overviews(sorted(begun & look.hosts.keys()))
+        for status in overview.gpus
+        if status.reservation and status.reservation.user_id == user.pk
+    ]
 
     def render() -> Fragments:
-        statuses = [status for overview in overviews for status in overview.gpus]
-        mine = [(one, [status for status in statuses if status.reservation == one]) for one in own.reservations]
+        mine = [(one, [status for status in held if status.reservation == one]) for one in own.reservations]
         return look.fragments("mine", mine=mine, more=own.more, recent=own.recent)
 
     notices = look.draw(("notices", user.pk), own, 60, partial(look.fragments, "notices", notices=own.notices))
-    # A hand-over elsewhere on the host is no reason to draw every holder's card again at once.
-    return notices | look.draw(("mine", user.pk), own, 1 if begun else 60, render)
+    # With each reading, so that it agrees with the same GPU's card. Not with each hand-over elsewhere on the host.
+    version = own, [(status.state, status.latest) for status in held]
+    return notices | look.draw(("mine", user.pk), version, 3 if begun else 60, render)
 
 
 def _answer(look: Look, user: User, own: Own) -> Fragments:

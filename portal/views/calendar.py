@@ -38,6 +38,7 @@ def page(request: HttpRequest, user: User) -> HttpResponse:
         "calendar",
         Subject("calendar"),
         hosts=hosts,
+        simulated=[host.name for host in hosts if host.simulated],
         # A large lab opens on one host.
         chosen=next((host for host in hosts if host.pk in own), hosts[0]) if len(gpus) > 16 else None,
         board={"gpus": rows, "offset": f"{offset[:3]}:{offset[3:5]}"},

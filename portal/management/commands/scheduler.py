@@ -35,3 +35,4 @@ async def _run() -> None:
     await stopping.wait()
     await asyncio.to_thread(scheduler.stop)
     listening.cancel()
+    await asyncio.wait([listening], timeout=bus.GOODBYE_SECONDS)
