@@ -1,5 +1,6 @@
 """What drf-spectacular cannot see for itself."""
 
+import re
 from typing import Any
 
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
@@ -46,6 +47,10 @@ class LabSchema(AutoSchema):
     def get_override_parameters(self) -> list[Any]:
         view: Any = self.view
         return [view.filters] if view.action == "list" and view.filters is not Query else []
+
+    def get_serializer_name(self, serializer: Any, direction: str) -> str:
+        """Generated clients name their classes after these."""
+        return re.sub("(Input|Output|Shape)$", "", type(serializer).__name__)
 
     def get_operation(self, *args: Any, **kwargs: Any) -> Any:
         operation: Any = super().get_operation(*args, **kwargs)

@@ -28,6 +28,8 @@ lab.wait(days=2)
 tally.close_finished_days(lab.now)
 lab.at = lambda time, days=0: datetime.fromisoformat(f"2026-03-{4 + days:02} {time}Z")
 furnish(lab)
+# So that a test that runs this lab posts nothing to it.
+Webhook.objects.update(kinds=["idle"])
 preferences.set_feed(lab.alice, wanted=True, now=lab.now)
 token = tokens.create_token(None, lab.bob, now=lab.now)[1]
 booking = {"vm": lab.vm(lab.bob).pk, "duration": "1h", "start": "2035-01-01T09:00Z"}

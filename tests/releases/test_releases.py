@@ -12,6 +12,7 @@ from drf_spectacular.generators import SchemaGenerator
 from tests.releases.losses import losses
 from tests.support.server import Server
 from tests.support.services import scaled_out
+from tests.support.waiting import wait_for
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/backup.zip"))
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -76,4 +77,6 @@ def is_in_use(release, server):
     bob = server.api((release / "token").read_text().strip())
     reservations = {one["id"]: one for one in bob.list("reservations/")}
     assert (reservations[1]["label"], reservations[1]["state"], 5 in reservations) == ("김민지's run", "finished", True)
-    bob.await_state(bob.reserve(reservations[1]["vm"]), "active")
+    # The one that held the GPU has run out since, and the one that was queued behind it takes over.
+    wait_for(lambda: [one["id"] for one in bob.list("timeline/") if one["state"] == "active"] == [4], "a hand-over")
+    assert bob.reserve(reservations[1]["vm"])["queue_position"] == 1
