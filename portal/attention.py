@@ -119,7 +119,7 @@ def _of_alert(alert: Alert, lab: Lab) -> Trouble:
 
 
 def _ways_to_free(stuck: Attachment) -> list[Remedy]:
-    question = f"Have you made sure on the host that {stuck.vm} no longer has {stuck.gpu.address}?"
+    question = f"Have you made sure that {stuck.vm} no longer has {stuck.gpu.address}, and then restarted libvirtd?"
     clear = [_button("It has left: clear it", "manage:clear", stuck.pk, question=question)] if stuck.in_doubt else []
     return [*_ways_to_stop(stuck.vm), *clear]
 

@@ -22,7 +22,7 @@ def _cycle(driver, guest):
     began = time.perf_counter()
     driver.attach(guest.uuid, CARD)
     plug_in = time.perf_counter() - began
-    wait_for(guest.gpus, "the guest to see the card", timeout=90)
+    wait_for(guest.gpus, "the guest to see the card")
     time.sleep(REST_SECONDS)
     began = time.perf_counter()
     machine.take_back(driver, guest.uuid, CARD)

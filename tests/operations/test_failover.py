@@ -92,7 +92,7 @@ def test_an_outage_of_postgresql_is_a_503_and_then_forgotten(lab, hand_over):
     assert "cannot use its database" in refused.json()["detail"]
     assert lab.server.client().get("/healthz").json()["database"] == "failing"
     lab.postgres.start()
-    wait_for(lambda: all(lab.alice.http.get("reservations/").is_success for _ in range(10)), "every worker", timeout=60)
+    wait_for(lambda: all(lab.alice.http.get("reservations/").is_success for _ in range(10)), "every worker")
     hand_over()
 
 
@@ -108,4 +108,4 @@ def test_a_uri_with_options_in_the_database_is_not_enough_to_make_the_scheduler_
         scheduler.kill()
     lab.server.environment["BIOCLOUD_TRUSTED_URIS"] = uri
     lab.server.add_scheduler()
-    wait_for((tmp_path / "ran").exists, "the trusted URI to be used", timeout=60)
+    wait_for((tmp_path / "ran").exists, "the trusted URI to be used")

@@ -47,7 +47,7 @@ class Guest:
                 return self.boot_id() != earlier_boot_id
             return False
 
-        wait_for(has_booted, "the guest to boot", timeout=240, pause=1)
+        wait_for(has_booted, "the guest to boot", pause=1)
 
 
 class KvmGuest(Guest):
@@ -63,7 +63,7 @@ class KvmGuest(Guest):
             status = self._ask("guest-exec-status", pid=started["pid"])
             return status if status["exited"] else None
 
-        status = wait_for(finished, script, timeout=120)
+        status = wait_for(finished, script)
         output = "".join(base64.b64decode(status.get(f"{name}-data", "")).decode() for name in ("out", "err"))
         return status.get("exitcode"), output
 

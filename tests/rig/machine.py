@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pynvml
@@ -111,7 +111,9 @@ class Rig:
         assert "Kernel panic" not in (self.state / "host.log").read_text(errors="replace"), "The rig itself crashed."
         for guest in (self.vm1, self.vm2):
             if guest.domain.state()[0] == libvirt.VIR_DOMAIN_PAUSED:
-                guest.domain.resume()
+                # One that is starting up counts as paused too.
+                with suppress(libvirt.libvirtError):
+                    guest.domain.resume()
             if not guest.domain.isActive():
                 guest.domain.create()
             guest.await_boot()
@@ -123,7 +125,7 @@ class Rig:
 
 def take_back(driver, uuid, address):
     """A request that reaches the guest before it has noticed the card is lost, so ask until it leaves."""
-    wait_for(lambda: address not in driver.detach(uuid, address).devices, f"{address} to leave", timeout=60)
+    wait_for(lambda: address not in driver.detach(uuid, address).devices, f"{address} to leave")
 
 
 @contextmanager

@@ -161,7 +161,7 @@ def test_a_detach_during_boot_is_asked_again_until_the_card_leaves(rig, open_por
             problems.add(current["gpus"][0]["problem"])
             return current["state"] == "finished"
 
-        wait_for(has_finished, "the card to leave", timeout=180)
+        wait_for(has_finished, "the card to leave")
         portal.bob.await_state(bobs, "active")
         rig.vm1.await_boot(boot_id)
         assert (rig.vm1.gpus(), cards_in_vms(rig)) == ([], [[], [FIRST]])

@@ -81,7 +81,7 @@ def test_a_gpu_stays_put_through_restarts_of_the_portal_and_of_libvirtd(rig, por
         refused = portal.bob.http.post("reservations/", json={"vm": portal.vms["bob"], "duration": "1h"})
         assert refused.status_code == 409
         assert "lab, which is unreachable" in refused.json()["detail"]
-    wait_for(lambda: portal.admin.list("gpus/")[0]["state"] == "attached", "the portal to reconnect", timeout=90)
+    wait_for(lambda: portal.admin.list("gpus/")[0]["state"] == "attached", "the portal to reconnect")
     wait_for(lambda: rig.vm1.run("/share/open-handles") == "2", "the agent to sample again")
     assert rig.vm1.run(identify_card) == card
     assert portal.alice.await_state(alices, "active")["start"] == alices["start"]

@@ -16,7 +16,7 @@ def test_a_paused_guest_is_not_asked_for_its_gpu(rig):
     vm = rig.vm1
     with rig.driver() as driver:
         driver.attach(vm.uuid, FIRST)
-        wait_for(vm.gpus, "the card", timeout=90)
+        wait_for(vm.gpus, "the card")
         vm.domain.suspend()
         assert list(driver.detach(vm.uuid, FIRST).devices) == [FIRST]
         with pytest.raises(DriverError, match="vm1 is not running"):
@@ -31,28 +31,32 @@ def test_after_a_failed_detach_the_card_is_stuck_until_it_is_cleared_or_its_vm_s
     with portal_on(rig.uri, tmp_path) as portal:
         portal.admin.await_agents()
 
-        def botch(holder, name):
+        def botch(name, vm):
+            holder = getattr(portal, name)
             held = holder.await_state(holder.reserve(portal.vms[name]), "active")
             # Behind libvirt's back, so that its own detach fails.
-            rig.control("sh", f"xl pci-detach {held['vm_name']} {FIRST}")
+            rig.control("sh", f"xl pci-detach {vm} {FIRST}")
             holder.release(held)
             portal.admin.await_gpu(FIRST, "stuck")
+            with rig.libvirtd_stopped():
+                portal.admin.await_gpu(FIRST, "unknown")
+            portal.admin.await_gpu(FIRST, "stuck")
 
-        botch(portal.alice, "alice")
+        botch("alice", "vm1")
+        assert "<hostdev" not in rig.vm1.domain.XMLDesc()
         bobs = portal.bob.reserve(portal.vms["bob"])
         portal.server.kill()
-        portal.server.start()
-        portal.admin.await_agents()
-        assert (portal.admin.gpu(FIRST)["state"], portal.bob.await_state(bobs, "queued")["id"]) == ("stuck", bobs["id"])
-        assert FIRST not in rig.vm1.domain.XMLDesc().partition("<devices>")[2]
+        portal.server.start().web.await_line("Connected to lab")
+        portal.admin.await_gpu(FIRST, "stuck")
+        portal.bob.await_state(bobs, "queued")
 
         rig.vm1.domain.destroy()
         portal.bob.await_state(bobs, "active")
         portal.bob.await_state(portal.bob.release(bobs), "finished")
 
-        botch(portal.bob, "bob")
+        botch("bob", "vm2")
         dashboard = portal.server.signed_in("admin")
-        dashboard.post("/manage/attachments/3/clear/").raise_for_status()
+        assert "is being cleared" in dashboard.post("/manage/attachments/3/clear/", headers={"X-Live": "1"}).text
         portal.admin.await_gpu(FIRST, "free")
         portal.bob.await_state(portal.bob.reserve(portal.vms["bob"]), "active")
         assert len(rig.vm2.gpus()) == 1
@@ -69,7 +73,7 @@ def test_the_agent_works_among_kernel_messages_and_notices_that_the_portal_has_g
         wait_for(lambda: portal.admin.gpu(FIRST)["utilization"] is not None, "telemetry")
         assert vm.run("/share/open-handles") == "2"
         assert "half of" in rig.control("sh", "tail -n 20 /var/log/xen/guest-vm1.log")
-    wait_for(lambda: vm.run("/share/open-handles") == "0", "the agent to let go of NVML", timeout=60, pause=1)
+    wait_for(lambda: vm.run("/share/open-handles") == "0", "the agent to let go of NVML", pause=1)
     asked = "PYTHONPATH=/share python3 -c 'from gpumanager import identity; print(identity.this_vm())'"
     assert vm.run(f"kill {noise}; {asked}") == vm.uuid
 

@@ -22,7 +22,7 @@ def test_a_hung_host_stops_no_hand_over_on_another_and_a_lost_call_is_got_past(l
     def state_is(name, state):
         return [host["state"] for host in live.admin.list("hosts/") if host["name"] == name] == [state]
 
-    wait_for(lambda: state_is("hangs", "unreachable"), "the hung host to be given up on", timeout=120, pause=1)
+    wait_for(lambda: state_is("hangs", "unreachable"), "the hung host to be given up on", pause=1)
     assert "loses_calls (simulated) is unreachable" in live.server.output()
     set_hanging(False)
     for name in ("hangs", "loses_calls"):

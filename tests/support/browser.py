@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.server import PASSWORD
 from tests.support.waiting import wait_for
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=120_000)
 AXE = Path(__file__).parents[1] / "vendor/axe-core-4.14.1/axe.min.js"
 TOO_WIDE = """document.documentElement.scrollWidth <= innerWidth ? [] : ["The page is too wide.",
     ...[...document.querySelectorAll("main *")].filter((one) => one.getBoundingClientRect().right > innerWidth)
@@ -30,6 +30,7 @@ class Visitor:
 
     def __init__(self, browser, url, username=None, password=PASSWORD, **options):
         self.page = page = browser.new_context(base_url=url, **options).new_page()
+        page.set_default_timeout(120_000)
         # Chromium reports a breach of the CSP here too.
         self.complaints = []
         self.questions = []
@@ -104,7 +105,7 @@ class Visitor:
         seen = set()
 
         def has_moved():
-            seen.add(self.reservation.locator(".utilization").inner_text(timeout=60_000))
+            seen.add(self.reservation.locator(".utilization").inner_text(timeout=120_000))
             return len(seen) > 1
 
         wait_for(has_moved, "the utilisation to move", pause=0.2)

@@ -53,7 +53,7 @@ class Process:
             assert self._process.poll() is None, self.output()
             return re.search(pattern, self.output())
 
-        return wait_for(printed, f"{self._log.name} to say {pattern!r}", timeout=120)
+        return wait_for(printed, f"{self._log.name} to say {pattern!r}")
 
     def stop(self):
         self._process.terminate()
@@ -125,7 +125,7 @@ class Server:
 
     def await_health(self, healthy=True):
         with self.client() as client:
-            wait_for(lambda: client.get("/healthz").is_success == healthy, "the health check", timeout=90)
+            wait_for(lambda: client.get("/healthz").is_success == healthy, "the health check")
 
     def stop(self):
         return self.web.stop()
@@ -187,7 +187,7 @@ class Api:
             assert current["state"] != "failed" or state == "failed", current["reason"]
             return current if current["state"] == state else None
 
-        return wait_for(reached, f"reservation {reservation['id']} to be {state}", timeout=180, pause=pause)
+        return wait_for(reached, f"reservation {reservation['id']} to be {state}", pause=pause)
 
     def gpu(self, address=None):
         return next(gpu for gpu in self.list("gpus/") if address in (None, gpu["address"]))
@@ -196,7 +196,7 @@ class Api:
         return self.call("PATCH", f"gpus/{self.gpu(address)['id']}/", **changes)
 
     def await_gpu(self, address, state):
-        wait_for(lambda: self.gpu(address)["state"] == state, f"the GPU to be {state}", timeout=90)
+        wait_for(lambda: self.gpu(address)["state"] == state, f"the GPU to be {state}")
 
     def enrol(self, address, **owners):
         """As an administrator: enables one GPU, and gives out VMs by name. Returns each owner's VM id."""

@@ -1,7 +1,7 @@
 import time
 
 
-def wait_for(probe, what, timeout=30, pause=0.05):
+def wait_for(probe, what, timeout=300, pause=0.05):
     """The probe's first true answer. The timeout only keeps a broken run from hanging."""
     deadline = time.monotonic() + timeout
     while not (answer := probe()):

@@ -101,7 +101,7 @@ def _suffer(shape, faults, workers, disk):
                 time.sleep(5)
                 fault(lab, disk)
                 began = time.monotonic()
-                wait_for(lambda: time_a_change(lab, lab.hosts[quiet][-1], pages), "a change", timeout=120, pause=0.2)
+                wait_for(lambda: time_a_change(lab, lab.hosts[quiet][-1], pages), "a change", pause=0.2)
                 name = fault.__name__.replace("_", " ")
                 print(f"  {name}: every page showed a new change {time.monotonic() - began:.1f} s later", flush=True)
         _audit(lab, acknowledged)
@@ -113,7 +113,7 @@ def _audit(lab, acknowledged):
         stored = json.loads(lab.server.shell(AUDIT))
         return not stored["moving"] and stored
 
-    stored = wait_for(at_rest, "the lab to come to rest", timeout=120)
+    stored = wait_for(at_rest, "the lab to come to rest")
     plugged = {(uuid, card) for host in lab.hardware for uuid, vm in host.read().vms.items() for card in vm.devices}
     counts = {
         "lost": len(set(acknowledged) - set(stored["ids"])) + len(acknowledged) - len(set(acknowledged)),

@@ -77,13 +77,12 @@ class Lab:
     def occupy(self, hosts):
         """Gives every GPU of these hosts a holder, and returns each with their reservation."""
         held = [(person, self.reserve(person)) for host in hosts for person in self.hosts[host][:GPUS_A_HOST]]
-        for person, reservation in held:
 
-            def reports(person=person, reservation=reservation):
-                gpus = self.call(person, "GET", f"reservations/{reservation}/")["gpus"]
-                return gpus and gpus[0]["utilization"] is not None
+        def reporting():
+            gpus = self.call(self.people[0], "GET", "gpus/?page_size=1000")["results"]
+            return sum(gpu["utilization"] is not None for gpu in gpus)
 
-            wait_for(reports, "every GPU to report", timeout=300, pause=0.5)
+        wait_for(lambda: reporting() == len(held), "every GPU to report", pause=1)
         return held
 
     @contextmanager

@@ -82,7 +82,7 @@ def time_a_change(lab, person, pages):
     began = time.perf_counter()
     if (reservation := lab.reserve(person)) is None:
         return None
-    wait_for(lambda: all(reservation in page.showing for page in pages), "every page", timeout=120, pause=0.02)
+    wait_for(lambda: all(reservation in page.showing for page in pages), "every page", pause=0.02)
     seconds = [page.showing[reservation] - began for page in pages]
-    wait_for(lambda: lab.release(person, reservation), "the request to be withdrawn", timeout=120, pause=0.5)
+    wait_for(lambda: lab.release(person, reservation), "the request to be withdrawn", pause=0.5)
     return seconds

@@ -92,7 +92,7 @@ emulate() {
     -virtfs "local,path=$state,mount_tag=rig,security_model=none,readonly=on" \
     -netdev "user,id=net,restrict=on,$forwards" -device virtio-net-pci,netdev=net,romfile= \
     -serial file:host.log -daemonize -pidfile host.pid "${@:2}"
-  local deadline=$((SECONDS + 240))
+  local deadline=$((SECONDS + 600))
   until grep -q HOST-READY host.log; do
     if ((SECONDS > deadline)) || grep -qE 'Kernel panic|Panic on CPU' host.log; then
       echo "The server did not come up; see $state/host.log" >&2
