@@ -11,8 +11,9 @@ from django.test import Client
 from django.utils import timezone
 from hypothesis import settings as hypothesis_settings
 
+from gpuadmin.agent import link
 from gpuadmin.drivers.clock import VirtualClock
-from tests.rig import machine
+from tests.rig import XEN_PATIENCE, machine
 from tests.support.browser import chromium
 from tests.support.lab import Lab
 from tests.support.services import Postgres, Redis, scaled_out
@@ -108,9 +109,11 @@ def use_rig():
 
 
 @pytest.fixture
-def rig(request, use_rig):
+def rig(request, use_rig, monkeypatch):
     """The KVM rig, or for a test marked `xen` the Xen rig."""
     rig = use_rig("xen" if request.node.get_closest_marker("xen") else "kvm")
+    for name, seconds in XEN_PATIENCE.items() if rig.kind == "xen" else ():
+        monkeypatch.setattr(link, name, seconds)
     yield rig
     rig.take_back_gpus()
 

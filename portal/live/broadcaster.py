@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import tzinfo
@@ -22,7 +23,9 @@ from portal.refusals import Refusal
 
 # Samples and countdowns move without any announcement. Each round may spend a little on them.
 ROUND_SECONDS = 0.25
-SPARE_SECONDS = 0.04
+SPARE_SECONDS = 0.025
+# A round that draws a change spends nothing on them, unless changes have left no other round for this long.
+LONGEST_HURRY_SECONDS = 0.5
 # A hand-over is a burst of changes, and need not be drawn after each.
 LEAST_GAP_SECONDS = 0.02
 SIGN_INS_TRUSTED_SECONDS = 2
@@ -88,16 +91,20 @@ class Broadcaster:
         self._changed.set()
 
     async def run(self) -> None:
+        spared_at = 0.0
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(ROUND_SECONDS if self._pages else None):
                     await self._changed.wait()
+            hurries = self._changed.is_set() and time.monotonic() < spared_at + LONGEST_HURRY_SECONDS
+            spared_at = spared_at if hurries else time.monotonic()
             self._changed.clear()
             if not (pages := list(self._pages)):
                 self._look = None
                 continue
             try:
-                rendered = await database_sync_to_async(self._render)({page.audience for page in pages})
+                audiences = {page.audience for page in pages}
+                rendered = await database_sync_to_async(self._render)(audiences, 0 if hurries else SPARE_SECONDS)
             except Exception:
                 logger.exception("Rendering the live pages failed")
                 self.is_current = False
@@ -109,8 +116,8 @@ class Broadcaster:
                     page.offer(rendered[page.audience])
             await asyncio.sleep(LEAST_GAP_SECONDS)
 
-    def _render(self, audiences: set[Audience]) -> dict[Audience, Fragments | None]:
-        look = self._look = Look(timezone.now(), self._look, SPARE_SECONDS)
+    def _render(self, audiences: set[Audience], spare_seconds: float) -> dict[Audience, Fragments | None]:
+        look = self._look = Look(timezone.now(), self._look, spare_seconds)
         users = look.keep("users", audiences, SIGN_INS_TRUSTED_SECONDS, lambda: _still_signed_in(audiences))
         rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences)
         for zone, members in users.items():

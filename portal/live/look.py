@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.safestring import SafeString
 
 from gpuadmin import telemetry
-from gpuadmin.models import Vm
+from gpuadmin.models import Host, Vm
 from gpuadmin.stock import all_hosts
 from portal.models import OPEN_STATES, Alert, Notice, Reservation, SchedulerHeartbeat
 from portal.overview import HostOverview, Lab, look_at_hosts
@@ -22,6 +22,7 @@ from portal.overview import HostOverview, Lab, look_at_hosts
 Fragments = dict[str, str]
 # What has happened within this time is part of a person's stamp.
 LATELY = timedelta(seconds=30)
+READINGS_SECONDS = 0.9 * telemetry.INTERVAL.total_seconds()
 
 T = TypeVar("T")
 
@@ -68,10 +69,13 @@ class Look:
         return {name: render_to_string(f"portal/live/{name}.html", {"now": self.now, **context}) for name in names}
 
     def overviews(self, host_ids: Collection[int]) -> list[HostOverview]:
-        hosts, seconds = [self.hosts[pk] for pk in host_ids], telemetry.INTERVAL.total_seconds() / 2
-        stale = [host for host in hosts if not self._still_good(("host", host.pk), host.revision, seconds)]
-        for overview in look_at_hosts(stale, self.now) if stale else ():
-            self._store(("host", overview.host.pk), overview.host.revision, overview)
+        hosts = [self.hosts[pk] for pk in host_ids]
+        changed = [host for host in hosts if not self._is_of_revision(("host", host.pk), host.revision)]
+        self._look_at(changed)
+        for host in hosts:
+            # One at a time, since the spare time may run out.
+            if not self._still_good(("host", host.pk), host.revision, READINGS_SECONDS):
+                self._look_at([host])
         return [self._kept["host", host.pk].value for host in hosts]
 
     @property
@@ -99,6 +103,14 @@ class Look:
             for row in rows.order_by():
                 stamps[row[0]] ^= hash(row)
         return stamps
+
+    def _look_at(self, hosts: list[Host]) -> None:
+        for overview in look_at_hosts(hosts, self.now) if hosts else ():
+            self._store(("host", overview.host.pk), overview.host.revision, overview)
+
+    def _is_of_revision(self, key: Hashable, revision: int) -> bool:
+        kept = self._kept.get(key) or self._earlier.get(key)
+        return kept is not None and kept.version == revision
 
     def _still_good(self, key: Hashable, version: object, seconds: float) -> Kept | None:
         if (kept := self._kept.get(key)) and kept.version == version:

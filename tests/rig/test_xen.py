@@ -1,6 +1,7 @@
 """What only a Xen host does. The contract suite and the story run on it too."""
 
 import json
+import re
 
 import pytest
 
@@ -56,7 +57,8 @@ def test_after_a_failed_detach_the_card_is_stuck_until_it_is_cleared_or_its_vm_s
 
         botch("bob", "vm2")
         dashboard = portal.server.signed_in("admin")
-        assert "is being cleared" in dashboard.post("/manage/attachments/3/clear/", headers={"X-Live": "1"}).text
+        (clear,) = re.findall(r"/manage/attachments/\d+/clear/", dashboard.get("/manage/").text)
+        assert "is being cleared" in dashboard.post(clear, headers={"X-Live": "1"}).text
         portal.admin.await_gpu(FIRST, "free")
         portal.bob.await_state(portal.bob.reserve(portal.vms["bob"]), "active")
         assert len(rig.vm2.gpus()) == 1

@@ -17,7 +17,7 @@ AUDIT = """
 import json
 from itertools import pairwise
 doubled = sum(
-    earlier.state != "detached" or earlier.state_since > later.created_at
+    earlier.state != "detached" or earlier.state_since > (later.attach_began_at or earlier.state_since)
     for gpu in Gpu.objects.all()
     for earlier, later in pairwise(gpu.attachments.all())
 )

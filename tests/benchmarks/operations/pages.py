@@ -20,6 +20,8 @@ class Page:
     def __init__(self, url, person):
         self._url, self.person = url, person
         self.is_drawn = False
+        # How often its own host's cards were sent.
+        self.renewals = 0
         # The reservations in its queue, with when each first showed.
         self.showing = {}
 
@@ -34,6 +36,7 @@ class Page:
                 async with self._connect(open_timeout=120) as connection:
                     async for message in connection:
                         self.is_drawn = True
+                        self.renewals += f'id="host-{self.person.host}"' in message
                         if (queue := message.find('<section id="queue"')) >= 0:
                             now = time.perf_counter()
                             listed = map(int, WAITING.findall(message, queue))

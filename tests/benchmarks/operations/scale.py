@@ -36,6 +36,7 @@ def _fan_out(title, hosts, people, workers=0):
 
 def _measure(title, lab, hosts, pages):
     chance, meter, slowest = random.Random(0), CpuMeter(lab.server), []
+    began, renewals = time.monotonic(), [page.renewals for page in pages]
     for _ in range(CHANGES):
         time.sleep(chance.uniform(0.3, 0.8))
         person = chance.choice(lab.hosts[chance.choice(hosts)][GPUS_A_HOST:])
@@ -44,6 +45,8 @@ def _measure(title, lab, hosts, pages):
         slowest.append(1000 * max(time_a_change(lab, person, shown)))
     p95 = statistics.quantiles(slowest, n=20)[-1]
     print(f"  {title}: to the last page, median {statistics.median(slowest):.0f} ms, p95 {p95:.0f} ms")
+    renewals = statistics.median(page.renewals - before for page, before in zip(pages, renewals, strict=True))
+    print(f"    the median page's readings were renewed every {(time.monotonic() - began) / renewals:.1f} s")
     print(
         "    CPU, of one core:", ", ".join(f"{name} {used:.0f}%" for name, used in meter.percents().items()), flush=True
     )
