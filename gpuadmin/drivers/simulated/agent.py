@@ -28,6 +28,9 @@ class SimulatedAgent:
         self._hello_due = self._sample_due = -math.inf
 
     def read(self, timeout: float) -> bytes:
+        if not timeout and not self._has_something_due():
+            # As with a real channel, a look that finds nothing costs next to nothing.
+            return b""
         vm = self._vm()
         messages = []
         if vm.power is Power.RUNNING and not vm.agent_is_silent:
@@ -45,6 +48,10 @@ class SimulatedAgent:
 
     def close(self) -> None:
         self._closed = True
+
+    def _has_something_due(self) -> bool:
+        due = min(self._hello_due, self._sample_due if self._watching else math.inf)
+        return self._closed or bool(self._requests) or self._clock.monotonic() >= due
 
     def _vm(self) -> SimulatedVm:
         state = self._host.read()

@@ -8,7 +8,7 @@ from tests.benchmarks.operations.lab import GPUS_A_HOST, running_lab
 from tests.benchmarks.operations.pages import open_pages, time_a_change
 from tests.benchmarks.operations.processes import CpuMeter, megabytes
 
-CHANGES = 100
+CHANGES = 40
 HAND_OVER_SECONDS = 5
 STALLED_PAGES = 10
 
@@ -29,16 +29,17 @@ def _fan_out(title, hosts, people, workers=0):
             # The hosts that are measured keep their holders, so that a request there must queue.
             measured = busy[: len(busy) // 2]
             with lab.handing_over([one for one in held if one[0].host not in measured], HAND_OVER_SECONDS):
-                _measure("all reading", lab, measured, pages)
+                _measure("about 2 s apart", lab, measured, pages, pause=2)
                 with open_pages(lab, lab.people[:STALLED_PAGES], stalled=True):
-                    _measure(f"beside {STALLED_PAGES} that never read", lab, measured, pages)
+                    _measure(f"the same, beside {STALLED_PAGES} that never read", lab, measured, pages, pause=2)
+                _measure("about 0.5 s apart", lab, measured, pages, pause=0.5)
 
 
-def _measure(title, lab, hosts, pages):
+def _measure(title, lab, hosts, pages, pause):
     chance, meter, slowest = random.Random(0), CpuMeter(lab.server), []
     began, renewals = time.monotonic(), [page.renewals for page in pages]
     for _ in range(CHANGES):
-        time.sleep(chance.uniform(0.3, 0.8))
+        time.sleep(pause * chance.uniform(0.7, 1.3))
         person = chance.choice(lab.hosts[chance.choice(hosts)][GPUS_A_HOST:])
         # In a large lab, people are shown the hosts of their own VMs.
         shown = [page for page in pages if len(lab.hosts) <= 8 or page.person.host == person.host]
