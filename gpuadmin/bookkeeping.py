@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 
 from gpuadmin import inventory, telemetry
+from gpuadmin.agent.protocol import Reading
 from gpuadmin.agent.switchboard import Switchboard
 from gpuadmin.dispatcher import Dispatcher
 from gpuadmin.locking import announce_change, save_changes
@@ -32,13 +33,13 @@ def reconcile(
     for attachment in stock.attachments:
         attachments[attachment.vm_id].append(attachment)
 
-    to_begin = {}
+    to_begin, readings = {}, []
     vms = {str(vm.uuid): vm for vm in stock.vms.values()}
     agents.ignored = {uuid for uuid, vm in vms.items() if vm.agentless}
     for uuid, vm in vms.items():
         changed |= _record_agent(vm, agents)
         situation = _situation(vm, attachments[vm.pk], survey, agents)
-        _record_readings(situation, now)
+        readings += _take_readings(situation)
         if uuid in dispatcher.busy:
             continue
         if uuid in dispatcher.unrecorded:
@@ -46,6 +47,7 @@ def reconcile(
         changed |= observe(situation, now)
         if move := dispatcher.choose(uuid, possible_moves(situation)):
             to_begin[uuid] = move
+    telemetry.record(readings, now)
     if changed:
         announce_change(host)
     return to_begin
@@ -68,11 +70,10 @@ def _situation(vm: Vm, attachments: list[Attachment], survey: Survey, agents: Sw
     return Situation(vm, attachments, devices, link if answering else None, in_doubt)
 
 
-def _record_readings(situation: Situation, now: datetime) -> None:
-    """Keeps only readings about cards that we gave to this VM, whatever else it claims."""
+def _take_readings(situation: Situation) -> list[tuple[Attachment, Reading]]:
+    """Only those about cards that we gave to this VM, whatever else it claims."""
     if situation.agent is None:
-        return
+        return []
     readings = {reading.path: reading for reading in situation.agent.take_readings()}
-    for attachment in filter(situation.holds, situation.attachments):
-        if reading := readings.get(situation.path(attachment)):
-            telemetry.record(attachment, reading, now)
+    held = filter(situation.holds, situation.attachments)
+    return [(attachment, reading) for attachment in held if (reading := readings.get(situation.path(attachment)))]

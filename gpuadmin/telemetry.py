@@ -1,10 +1,11 @@
 """Stores what agents report, and reads it back."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from gpuadmin import precompiled
 from gpuadmin.agent.protocol import Reading
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Sample
@@ -14,6 +15,8 @@ FRESH_FOR = timedelta(seconds=10)
 MOST_PROGRAMS = 20
 # Jobs pause between models and batches.
 LONGEST_BREATHER = timedelta(minutes=5)
+# The fields of an attachment that a reading sets.
+CLAIMS = ("seen_programs", "reported_uuid", "reported_processes", "watched_since", "busy_at", "sampled_at")
 
 
 class Point(NamedTuple):
@@ -29,30 +32,16 @@ class Point(NamedTuple):
     power_watts: float | None
 
 
-def record(attachment: Attachment, reading: Reading, now: datetime) -> None:
-    counts = reading.utilization is not None and attachment.released_at is None and _is_fresh(attachment, now)
-    seconds = max(0, (now - (attachment.sampled_at or now)).total_seconds()) if counts else 0
-    programs = dict.fromkeys([*attachment.seen_programs, *(process.name for process in reading.processes)])
-    # Our own clock stamps the sample; a guest's may be anywhere.
-    Sample.objects.create(
-        attachment=attachment,
-        taken_at=now,
-        observed_seconds=seconds,
-        busy_seconds=seconds if reading.utilization else 0,
-        utilization=reading.utilization,
-        memory_used_bytes=reading.memory_used,
-        temperature_celsius=reading.temperature,
-        power_watts=reading.power,
-    )
-    save_changes(
-        attachment,
-        reported_uuid=reading.uuid or attachment.reported_uuid,
-        reported_processes=[process.model_dump() for process in reading.processes],
-        seen_programs=list(programs)[:MOST_PROGRAMS],
-        **_activity(attachment, reading.utilization, now),
-    )
-    if reading.memory_total:
-        save_changes(attachment.gpu, reported_memory_bytes=reading.memory_total)
+def record(readings: Sequence[tuple[Attachment, Reading]], now: datetime) -> None:
+    """All of a host's at once. With many hosts, a statement for each is more than one scheduler can make."""
+    if not readings:
+        return
+    Sample.objects.bulk_create([_sample(attachment, reading, now) for attachment, reading in readings])
+    for attachment, reading in readings:
+        _take_in(attachment, reading, now)
+        if reading.memory_total:
+            save_changes(attachment.gpu, reported_memory_bytes=reading.memory_total)
+    precompiled.update(Attachment, CLAIMS, [(one.pk, [getattr(one, name) for name in CLAIMS]) for one, _ in readings])
 
 
 def idle_for(attachment: Attachment, now: datetime) -> timedelta:
@@ -88,11 +77,28 @@ def _is_fresh(attachment: Attachment, now: datetime) -> bool:
     return attachment.sampled_at is not None and now - attachment.sampled_at <= FRESH_FOR
 
 
-def _activity(attachment: Attachment, utilization: int | None, now: datetime) -> dict[str, datetime | None]:
-    if utilization is None:
-        return {}
-    return {
-        "sampled_at": now,
-        "busy_at": now if utilization else attachment.busy_at,
-        "watched_since": attachment.watched_since if _is_fresh(attachment, now) else now,
-    }
+def _sample(attachment: Attachment, reading: Reading, now: datetime) -> Sample:
+    counts = reading.utilization is not None and attachment.released_at is None and _is_fresh(attachment, now)
+    seconds = max(0, (now - (attachment.sampled_at or now)).total_seconds()) if counts else 0
+    # Our own clock stamps the sample; a guest's may be anywhere.
+    return Sample(
+        attachment_id=attachment.pk,
+        taken_at=now,
+        observed_seconds=seconds,
+        busy_seconds=seconds if reading.utilization else 0,
+        utilization=reading.utilization,
+        memory_used_bytes=reading.memory_used,
+        temperature_celsius=reading.temperature,
+        power_watts=reading.power,
+    )
+
+
+def _take_in(attachment: Attachment, reading: Reading, now: datetime) -> None:
+    programs = dict.fromkeys([*attachment.seen_programs, *(process.name for process in reading.processes)])
+    attachment.seen_programs = list(programs)[:MOST_PROGRAMS]
+    attachment.reported_uuid = reading.uuid or attachment.reported_uuid
+    attachment.reported_processes = [process.model_dump() for process in reading.processes]
+    if reading.utilization is not None:
+        attachment.watched_since = attachment.watched_since if _is_fresh(attachment, now) else now
+        attachment.busy_at = now if reading.utilization else attachment.busy_at
+        attachment.sampled_at = now

@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import tzinfo
 from typing import NamedTuple
@@ -59,6 +60,10 @@ class Page:
             self._newest, self.is_refused = newest or {}, newest is None
             self._offered.set()
 
+    def amend(self, some: Fragments) -> None:
+        if self._newest:
+            self.offer(self._newest | some)
+
     async def next_message(self, timeout: float) -> str:
         """The fragments that the browser lacks; "" if none changes in time."""
         with suppress(TimeoutError):
@@ -103,39 +108,51 @@ class Broadcaster:
                 self._look = None
                 continue
             try:
-                audiences = {page.audience for page in pages}
-                rendered = await database_sync_to_async(self._render)(audiences, 0 if hurries else SPARE_SECONDS)
+                await self._draw(pages, 0 if hurries else SPARE_SECONDS)
             except Exception:
                 logger.exception("Rendering the live pages failed")
                 self.is_current = False
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             self.is_current = True
-            for page in pages:
-                if page.audience in rendered:
-                    page.offer(rendered[page.audience])
             await asyncio.sleep(LEAST_GAP_SECONDS)
 
-    def _render(self, audiences: set[Audience], spare_seconds: float) -> dict[Audience, Fragments | None]:
-        look = self._look = Look(timezone.now(), self._look, spare_seconds)
-        users = look.keep("users", audiences, SIGN_INS_TRUSTED_SECONDS, lambda: _still_signed_in(audiences))
-        rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences)
-        for zone, members in users.items():
-            look.zone = str(zone)
-            with timezone.override(zone):
-                # So that the spare time does not always go to the same few.
-                for audience, user in random.sample(members, len(members)):
-                    try:
-                        rendered[audience] = fragments.render(look, audience.subject, user)
-                    except Refusal:
-                        continue
-                    except DatabaseError:
-                        raise
-                    except Exception:
-                        # One page's bad row must not stop the others.
-                        logger.exception("Cannot render %s, and will try again", audience.subject)
-                        del rendered[audience]
-        return rendered
+    async def _draw(self, pages: list[Page], spare_seconds: float) -> None:
+        audiences, earlier = {page.audience for page in pages}, self._look
+        look = self._look = await database_sync_to_async(Look)(timezone.now(), earlier, spare_seconds)
+        if earlier and earlier.revisions != look.revisions:
+            # One request can change the rows of many people, and no one should wait for all of those.
+            shared = await _render(look, audiences, fragments.render_shared)
+            for page in pages:
+                page.amend(shared.get(page.audience) or {})
+        rendered = await _render(look, audiences, fragments.render)
+        for page in pages:
+            if page.audience in rendered:
+                page.offer(rendered[page.audience])
+
+
+@database_sync_to_async
+def _render(
+    look: Look, audiences: set[Audience], render: Callable[[Look, Subject, User], Fragments]
+) -> dict[Audience, Fragments | None]:
+    users = look.keep("users", audiences, SIGN_INS_TRUSTED_SECONDS, lambda: _still_signed_in(audiences))
+    rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences)
+    for zone, members in users.items():
+        look.zone = str(zone)
+        with timezone.override(zone):
+            # So that the spare time does not always go to the same few.
+            for audience, user in random.sample(members, len(members)):
+                try:
+                    rendered[audience] = render(look, audience.subject, user)
+                except Refusal:
+                    continue
+                except DatabaseError:
+                    raise
+                except Exception:
+                    # One page's bad row must not stop the others.
+                    logger.exception("Cannot render %s, and will try again", audience.subject)
+                    del rendered[audience]
+    return rendered
 
 
 def _still_signed_in(audiences: set[Audience]) -> dict[tzinfo, list[tuple[Audience, User]]]:

@@ -29,3 +29,8 @@ class Subject(NamedTuple):
 def render(look: Look, subject: Subject, user: User) -> Fragments:
     """In the current time zone."""
     return PAGES[subject.page](look, user, subject.id)
+
+
+def render_shared(look: Look, subject: Subject, user: User) -> Fragments:
+    """Those of `render`'s that are the quickest to give to many pages."""
+    return home.shared_part(look, user) if subject.page == "home" else {}

@@ -38,12 +38,21 @@ class Own:
 
 def home(look: Look, user: User, _: int) -> Fragments:
     own = look.keep(("own", user.pk), look.stamp_of(user.pk), 6 * WORDS_SECONDS, partial(_read_own, user))
-    is_large = look.keep("large", None, 30, lambda: Gpu.objects.filter(enabled=True).count() > MOST_GPUS_SHOWN)
-    shown = tuple(sorted({vm.host_id for vm in own.vms} & look.hosts.keys()) if is_large else look.hosts)
-    shared = look.draw(("home", shown), look.now, 0, partial(_shared, look, shown))
     troubles = managing.troubles(look) if user.is_staff else []
     alerts = look.draw(("alerts", user.is_staff), troubles, 60, partial(look.fragments, "alerts", troubles=troubles))
-    return _mine(look, user, own) | _answer(look, user, own) | alerts | shared
+    return _mine(look, user, own) | _answer(look, user, own) | alerts | _shared_with(look, own)
+
+
+def shared_part(look: Look, user: User) -> Fragments:
+    """What many see alike, without waiting for anyone's own rows to be read."""
+    own = look.last(("own", user.pk))
+    return {} if own is None else _shared_with(look, own)
+
+
+def _shared_with(look: Look, own: Own) -> Fragments:
+    is_large = look.keep("large", None, 30, lambda: Gpu.objects.filter(enabled=True).count() > MOST_GPUS_SHOWN)
+    shown = tuple(sorted({vm.host_id for vm in own.vms} & look.hosts.keys()) if is_large else look.hosts)
+    return look.draw(("home", shown), look.now, 0, partial(_shared, look, shown))
 
 
 def _shared(look: Look, host_ids: tuple[int, ...]) -> Fragments:

@@ -65,6 +65,11 @@ class Look:
     def draw(self, key: Hashable, version: object, seconds: float, make: Callable[[], Fragments]) -> Fragments:
         return self.keep((key, self.zone), version, seconds, make)
 
+    def last(self, key: Hashable) -> Any:
+        """However old; None if there is none."""
+        kept = self._earlier.get(key)
+        return kept and kept.value
+
     def fragments(self, *names: str, **context: object) -> Fragments:
         return {name: render_to_string(f"portal/live/{name}.html", {"now": self.now, **context}) for name in names}
 
