@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import tzinfo
@@ -29,6 +28,8 @@ SPARE_SECONDS = 0.025
 LONGEST_HURRY_SECONDS = 0.5
 # A hand-over is a burst of changes, and need not be drawn after each.
 LEAST_GAP_SECONDS = 0.02
+# After this long, a round gives way to a newer change, and the next one does the rest.
+LEAST_TURN_SECONDS = 0.04
 SIGN_INS_TRUSTED_SECONDS = 2
 RETRY_SECONDS = 1
 
@@ -125,7 +126,10 @@ class Broadcaster:
             shared = await _render(look, audiences, fragments.render_shared)
             for page in pages:
                 page.amend(shared.get(page.audience) or {})
-        rendered = await _render(look, audiences, fragments.render)
+        turn_ends = time.monotonic() + LEAST_TURN_SECONDS
+        rendered = await _render(
+            look, audiences, fragments.render, lambda: self._changed.is_set() and time.monotonic() > turn_ends
+        )
         for page in pages:
             if page.audience in rendered:
                 page.offer(rendered[page.audience])
@@ -133,36 +137,42 @@ class Broadcaster:
 
 @database_sync_to_async
 def _render(
-    look: Look, audiences: set[Audience], render: Callable[[Look, Subject, User], Fragments]
+    look: Look,
+    audiences: set[Audience],
+    render: Callable[[Look, Subject, User], Fragments],
+    must_stop: Callable[[], bool] = lambda: False,
 ) -> dict[Audience, Fragments | None]:
-    users = look.keep("users", audiences, SIGN_INS_TRUSTED_SECONDS, lambda: _still_signed_in(audiences))
-    rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences)
-    for zone, members in users.items():
+    """None is for an audience that is refused. One that could not be drawn this time is left out."""
+    members = look.keep("users", audiences, SIGN_INS_TRUSTED_SECONDS, lambda: _still_signed_in(audiences))
+    rendered: dict[Audience, Fragments | None] = dict.fromkeys(audiences - members.keys())
+    # So that the time does not always go to the same few.
+    for audience in random.sample(list(members), len(members)):
+        if must_stop():
+            look.keep_the_rest()
+            break
+        user, zone = members[audience]
         look.zone = str(zone)
-        with timezone.override(zone):
-            # So that the spare time does not always go to the same few.
-            for audience, user in random.sample(members, len(members)):
-                try:
-                    rendered[audience] = render(look, audience.subject, user)
-                except Refusal:
-                    continue
-                except DatabaseError:
-                    raise
-                except Exception:
-                    # One page's bad row must not stop the others.
-                    logger.exception("Cannot render %s, and will try again", audience.subject)
-                    del rendered[audience]
+        try:
+            with timezone.override(zone):
+                rendered[audience] = render(look, audience.subject, user)
+        except Refusal:
+            rendered[audience] = None
+        except DatabaseError:
+            raise
+        except Exception:
+            # One page's bad row must not stop the others.
+            logger.exception("Cannot render %s, and will try again", audience.subject)
     return rendered
 
 
-def _still_signed_in(audiences: set[Audience]) -> dict[tzinfo, list[tuple[Audience, User]]]:
+def _still_signed_in(audiences: set[Audience]) -> dict[Audience, tuple[User, tzinfo]]:
     users = (
         User.objects.filter(is_active=True).select_related("preferences").in_bulk({one.user_id for one in audiences})
     )
     sessions = Session.objects.filter(pk__in={one.session_key for one in audiences}, expire_date__gt=timezone.now())
-    open_sessions, by_zone = set(sessions.values_list("pk", flat=True)), defaultdict(list)
+    open_sessions, members = set(sessions.values_list("pk", flat=True)), {}
     for audience in audiences:
         user = users.get(audience.user_id)
         if user and user.password == audience.password_hash and audience.session_key in open_sessions:
-            by_zone[Preferences.of(user).zone].append((audience, user))
-    return by_zone
+            members[audience] = user, Preferences.of(user).zone
+    return members

@@ -65,6 +65,10 @@ class Look:
     def draw(self, key: Hashable, version: object, seconds: float, make: Callable[[], Fragments]) -> Fragments:
         return self.keep((key, self.zone), version, seconds, make)
 
+    def keep_the_rest(self) -> None:
+        """For one that is cut short. What it has not asked for would otherwise be forgotten."""
+        self._kept = self._earlier | self._kept
+
     def last(self, key: Hashable) -> Any:
         """However old; None if there is none."""
         kept = self._earlier.get(key)

@@ -53,7 +53,9 @@ class Person:
 class Lab:
     def __init__(self, server, people, hardware, postgres, redis):
         self.server, self.people, self.hardware, self.postgres, self.redis = server, people, hardware, postgres, redis
-        self._http = httpx.Client(base_url=f"{server.url}/api/v1/", trust_env=False, timeout=60)
+        # The server closes an idle connection after 2 s, perhaps just as it is used again.
+        limits = httpx.Limits(keepalive_expiry=1)
+        self._http = httpx.Client(base_url=f"{server.url}/api/v1/", trust_env=False, timeout=60, limits=limits)
         self.hosts = {}
         for person in people:
             self.hosts.setdefault(person.host, []).append(person)
