@@ -35,7 +35,7 @@ class Page:
             with suppress(OSError, WebSocketException):
                 async with self._connect(open_timeout=120) as connection:
                     async for message in connection:
-                        self.is_drawn = True
+                        self.is_drawn |= bool(message)
                         self.renewals += f'id="host-{self.person.host}"' in message
                         if (queue := message.find('<section id="queue"')) >= 0:
                             now = time.perf_counter()
