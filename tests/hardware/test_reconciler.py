@@ -214,6 +214,7 @@ def test_an_agent_that_contradicts_itself_cannot_keep_the_worker_spinning(lab, m
         greetings.append({"event": "hello", "watching": ["00:1f.0"]})
         return greetings[-1:]
 
+    monkeypatch.setattr(SimulatedAgent, "_has_something_due", lambda _: True)
     monkeypatch.setattr(SimulatedAgent, "_events", greet_wrongly)
     monkeypatch.setattr(SimulatedAgent, "_answer", lambda *_: {"result": {"present": []}})
     lab.wait(seconds=2)
