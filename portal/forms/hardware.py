@@ -35,7 +35,8 @@ class UriForm(PlainForm):
         label="libvirt address",
         initial="qemu:///system",
         help_text="qemu:///system is the portal's own machine. Another is qemu+ssh://USER@HOST/system, "
-        "once the portal's user can ssh there with a key. For Xen, write xen in place of qemu. sim://trial is a simulated one.",
+        "once the portal's user can ssh there with a key. For Xen, write xen in place of qemu. "
+        "sim://trial is a simulated one.",
     )
 
 
