@@ -214,5 +214,4 @@ def test_the_pages_shut_a_vm_down_start_it_and_cut_its_power(rig, open_portal):
 
     press("bob", "vm2", "shut-down", "stopped")
     press("bob", "vm2", "start", "running")
-    press("admin", "small", "start", "running")
-    press("admin", "small", "cut", "stopped")
+    press("admin", "vm2", "cut", "stopped")
