@@ -1,12 +1,14 @@
 """Starts the background work with the server, and stops it with the server."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Awaitable, Callable
 from types import FrameType
 from typing import Any
 
 from django.conf import settings
+from django.urls import reverse
 
 from gpuadmin import bus
 from gpuadmin.drivers.clock import Clock
@@ -31,6 +33,7 @@ class Lifespan:
         self, scope: Message, receive: Callable[[], Awaitable[Message]], send: Callable[[Message], Awaitable[None]]
     ) -> None:
         await receive()
+        _spare_the_collector()
         loops = bus.listen(self._on_change), self._broadcaster.run(), self._watcher.run()
         tasks = [asyncio.create_task(loop) for loop in loops]
         for ending in (signal.SIGTERM, signal.SIGINT):
@@ -69,3 +72,10 @@ class Lifespan:
                 uvicorns(number, frame)
 
         signal.signal(ending, handle)
+
+
+def _spare_the_collector() -> None:
+    """A full collection stops every thread while it walks all that was imported, none of which is ever garbage."""
+    # The first use of the routes imports the views.
+    reverse("home")
+    gc.freeze()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from gpuadmin import precompiled
+from gpuadmin import precompiled, telemetry
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Gpu, Vm
 
@@ -15,7 +15,8 @@ _drained = precompiled.instances(
 def want(gpu: Gpu, vm: Vm, now: datetime, *, trial_until: datetime | None = None) -> Attachment:
     """If the card has been drained in this same VM, it passes to the new attachment without leaving."""
     for drained in _drained(gpu.pk, vm.pk):
-        save_changes(drained, state=Attachment.State.DETACHED, state_since=now, reported_processes=[])
+        save_changes(drained, state=Attachment.State.DETACHED, state_since=now)
+        telemetry.forget_the_present(drained)
     cold = gpu.cold_plug or vm.cold_plug
     return Attachment.objects.create(
         gpu=gpu, vm=vm, created_at=now, state_since=now, cold=cold, trial_until=trial_until

@@ -205,6 +205,8 @@ class Attachment(models.Model):
     sampled_at = models.DateTimeField(null=True, blank=True)
     busy_at = models.DateTimeField(null=True, blank=True)
     watched_since = models.DateTimeField(null=True, blank=True)
+    # The last minutes' [Unix time, utilisation], so that a page of sparklines need not read thousands of samples.
+    trail = models.JSONField(default=list, blank=True)
 
     objects = AttachmentQuerySet.as_manager()
 

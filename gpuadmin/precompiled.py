@@ -1,20 +1,26 @@
-"""Queries that are turned into SQL once, for what runs several times in every hand-over.
+"""Queries that are turned into SQL once, for what every hand-over or every round of the live pages repeats.
 
 Building and compiling a query costs Django about five times what running it does. Use the plain ORM everywhere else.
 This leans on Django's compiler, so tests/hardware/test_precompiled.py compares it with the ORM.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import count
 from typing import Any, Generic, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models import query
 
+UNLIKELY_ID = 2_111_111_111
+
 Row = TypeVar("Row")
 Instance = TypeVar("Instance", bound=models.Model)
-Argument = int | str | datetime
+Scalar = int | str | datetime
+# A list is for an `in` lookup.
+Argument = Scalar | list[int]
+Run = Callable[[Sequence[object]], list[Row]]
 
 
 class Precompiled(Generic[Row]):
@@ -23,15 +29,23 @@ class Precompiled(Generic[Row]):
     def __init__(self, build: Callable[..., Any], shape: Callable[..., Row] | None = None) -> None:
         self._build = build
         self._shape = shape
-        self._run: Callable[[Sequence[object]], list[Row]] | None = None
+        # By the lengths of the lists among the arguments.
+        self._runs: dict[tuple[int, ...], Run[Row]] = {}
 
     def __call__(self, *arguments: Argument) -> list[Row]:
-        self._run = self._run or self._compile(arguments)
-        return self._run([_for_database(argument) for argument in arguments])
+        if [] in arguments:
+            return []
+        padded = [_padded(one) if isinstance(one, list) else one for one in arguments]
+        lengths = tuple(len(one) for one in padded if isinstance(one, list))
+        if lengths not in self._runs:
+            self._runs[lengths] = self._compile(padded)
+        return self._runs[lengths]([_for_database(one) for one in _flat(padded)])
 
-    def _compile(self, examples: Sequence[Argument]) -> Callable[[Sequence[object]], list[Row]]:
-        stand_ins = [_stand_in(example, number) for number, example in enumerate(examples)]
-        compiler = self._build(*stand_ins).query.get_compiler(DEFAULT_DB_ALIAS)
+    def _compile(self, examples: Sequence[Argument]) -> Run[Row]:
+        numbers = count()
+        arguments = [_stand_in(example, numbers) for example in examples]
+        stand_ins = _flat(arguments)
+        compiler = self._build(*arguments).query.get_compiler(DEFAULT_DB_ALIAS)
         sql, parameters = compiler.as_sql()
         positions = {_for_database(stand_in): number for number, stand_in in enumerate(stand_ins)}
         if not positions.keys() <= set(parameters):
@@ -93,13 +107,24 @@ def _instance_maker(compiler: Any) -> Callable[[Sequence[object]], Any]:
     return make
 
 
-def _stand_in(example: Argument, number: int) -> Argument:
+def _padded(ids: list[int]) -> list[int]:
+    """To a power of two, so that a few compilations serve every length."""
+    return ids + ids[-1:] * ((1 << (len(ids) - 1).bit_length()) - len(ids))
+
+
+def _flat(arguments: Iterable[Argument]) -> list[Scalar]:
+    return [one for argument in arguments for one in (argument if isinstance(argument, list) else [argument])]
+
+
+def _stand_in(example: Argument, numbers: Iterator[int]) -> Argument:
+    if isinstance(example, list):
+        return [UNLIKELY_ID + next(numbers) for _ in example]
     if isinstance(example, datetime):
-        return datetime(1111, 11, 11, tzinfo=UTC) + timedelta(days=number)
-    return f"stand-in {number}" if isinstance(example, str) else 2_111_111_111 + number
+        return datetime(1111, 11, 11, tzinfo=UTC) + timedelta(days=next(numbers))
+    return f"stand-in {next(numbers)}" if isinstance(example, str) else UNLIKELY_ID + next(numbers)
 
 
-def _for_database(argument: Argument) -> object:
+def _for_database(argument: Scalar) -> object:
     if isinstance(argument, datetime):
         return connections[DEFAULT_DB_ALIAS].ops.adapt_datetimefield_value(argument)
     # SQLite refuses a number beyond these, and no row has either.

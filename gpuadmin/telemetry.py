@@ -12,11 +12,12 @@ from gpuadmin.models import Attachment, Sample
 
 INTERVAL = timedelta(seconds=2)
 FRESH_FOR = timedelta(seconds=10)
+TRAIL = timedelta(minutes=3)
 MOST_PROGRAMS = 20
 # Jobs pause between models and batches.
 LONGEST_BREATHER = timedelta(minutes=5)
 # The fields of an attachment that a reading sets.
-CLAIMS = ("seen_programs", "reported_uuid", "reported_processes", "watched_since", "busy_at", "sampled_at")
+CLAIMS = ("seen_programs", "reported_uuid", "reported_processes", "watched_since", "busy_at", "sampled_at", "trail")
 
 
 class Point(NamedTuple):
@@ -32,6 +33,14 @@ class Point(NamedTuple):
     power_watts: float | None
 
 
+_points = precompiled.rows(
+    Point,
+    lambda ids, since: Sample.objects.filter(attachment__in=ids, taken_at__gte=since).order_by(
+        "attachment_id", "taken_at"
+    ),
+)
+
+
 def record(readings: Sequence[tuple[Attachment, Reading]], now: datetime) -> None:
     """All of a host's at once. With many hosts, a statement for each is more than one scheduler can make."""
     if not readings:
@@ -42,6 +51,11 @@ def record(readings: Sequence[tuple[Attachment, Reading]], now: datetime) -> Non
         if reading.memory_total:
             save_changes(attachment.gpu, reported_memory_bytes=reading.memory_total)
     precompiled.update(Attachment, CLAIMS, [(one.pk, [getattr(one, name) for name in CLAIMS]) for one, _ in readings])
+
+
+def forget_the_present(attachment: Attachment) -> None:
+    """For one whose card has left."""
+    save_changes(attachment, reported_processes=[], trail=[])
 
 
 def idle_for(attachment: Attachment, now: datetime) -> timedelta:
@@ -67,9 +81,8 @@ def may_be_at_work(attachment: Attachment, now: datetime, listening_since: datet
 def readings_since(attachment_ids: Collection[int], since: datetime) -> dict[int, list[Point]]:
     """By attachment, oldest first, at whatever resolution is still kept."""
     found = defaultdict(list)
-    samples = Sample.objects.filter(attachment__in=attachment_ids, taken_at__gte=since)
-    for row in samples.order_by("attachment_id", "taken_at").values_list(*Point._fields):
-        found[row[0]].append(Point._make(row))
+    for point in _points([*attachment_ids], since):
+        found[point.attachment_id].append(point)
     return found
 
 
@@ -98,6 +111,8 @@ def _take_in(attachment: Attachment, reading: Reading, now: datetime) -> None:
     attachment.seen_programs = list(programs)[:MOST_PROGRAMS]
     attachment.reported_uuid = reading.uuid or attachment.reported_uuid
     attachment.reported_processes = [process.model_dump() for process in reading.processes]
+    second, oldest = round(now.timestamp()), (now - TRAIL).timestamp()
+    attachment.trail = [*(step for step in attachment.trail if step[0] >= oldest), [second, reading.utilization]]
     if reading.utilization is not None:
         attachment.watched_since = attachment.watched_since if _is_fresh(attachment, now) else now
         attachment.busy_at = now if reading.utilization else attachment.busy_at

@@ -1,5 +1,6 @@
 """Samples as lines. Where readings are missing a line breaks, and never drops to zero."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from statistics import fmean
@@ -10,10 +11,11 @@ from gpuadmin.models import Attachment
 from gpuadmin.telemetry import Point
 
 MOST_POINTS = 600
+TRAIL_SECONDS = round(telemetry.TRAIL.total_seconds())
 GIB = 1024**3
 
 
-def unbroken_runs(points: Iterable[Point]) -> Iterator[list[Point]]:
+def _unbroken_runs(points: Iterable[Point]) -> Iterator[list[Point]]:
     run: list[Point] = []
     longest_step = telemetry.FRESH_FOR.total_seconds()
     for point in points:
@@ -27,14 +29,22 @@ def unbroken_runs(points: Iterable[Point]) -> Iterator[list[Point]]:
         yield run
 
 
-def sparkline(points: Sequence[Point], right_edge: datetime, window: timedelta) -> list[dict[str, str]]:
-    """Utilisation in a box of 100 by 100."""
-    outlines, scale = [], 100 / window.total_seconds()
-    for run in unbroken_runs(points):
-        xs = [f"{100 - scale * (right_edge - point.taken_at).total_seconds():.1f}" for point in run]
-        line = " ".join(f"{x},{100 - (point.utilization or 0)}" for x, point in zip(xs, run, strict=True))
-        outlines.append({"line": line, "area": f"{xs[0]},100 {line} {xs[-1]},100"})
-    return outlines
+def sparkline(trail: Sequence[Sequence[Any]]) -> list[dict[str, str]]:
+    """In a box that is a trail's seconds wide and 100 high, with the last reading at its right edge."""
+    left_edge, longest_step = trail[-1][0] - TRAIL_SECONDS if trail else 0, telemetry.FRESH_FOR.total_seconds()
+    runs: list[list[tuple[int, int]]] = []
+    joins_until = -math.inf
+    for second, utilization in trail:
+        if utilization is not None:
+            if second > joins_until:
+                runs.append([])
+            runs[-1].append((second - left_edge, 100 - utilization))
+        joins_until = -math.inf if utilization is None else second + longest_step
+    lines = (" ".join([f"{x},{y}" for x, y in run]) for run in runs)
+    return [
+        {"line": line, "area": f"{run[0][0]},100 {line} {run[-1][0]},100"}
+        for run, line in zip(runs, lines, strict=True)
+    ]
 
 
 def of_card(attachment: Attachment, since: datetime, until: datetime) -> dict[str, Any]:
@@ -44,7 +54,7 @@ def of_card(attachment: Attachment, since: datetime, until: datetime) -> dict[st
     # A merged sample that began earlier may hold the first readings.
     points = telemetry.readings_since([attachment.pk], since - timedelta(minutes=15))[attachment.pk]
     shown = (one for one in points if one.taken_at + timedelta(seconds=one.span_seconds) >= since)
-    for run in unbroken_runs(_parted_where_thin(shown, since, until)):
+    for run in _unbroken_runs(_parted_where_thin(shown, since, until)):
         buckets: dict[float, list[Point]] = {}
         for point in run:
             buckets.setdefault(point.taken_at.timestamp() // width, []).append(point)

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
+from typing import NamedTuple
 
-from django.db.models import Count, F, Window
+from django.db.models import Count, F, QuerySet, Window
 from django.db.models.functions import RowNumber
 
-from gpuadmin import telemetry
+from gpuadmin import precompiled, telemetry
 from gpuadmin.availability import GpuState, gpu_obstacle, gpu_state
 from gpuadmin.models import Attachment, Gpu, Host
 from gpuadmin.telemetry import Point
@@ -21,7 +22,6 @@ from portal.models import (
 )
 from portal.moments import describe_moment
 
-CHART_WINDOW = timedelta(minutes=3)
 # A pipeline can queue thousands.
 ROWS_SHOWN = 15
 
@@ -31,8 +31,8 @@ class GpuStatus:
     gpu: Gpu
     attachment: Attachment | None
     reservation: Reservation | None
-    samples: list[Point]
-    now: datetime
+    # None unless it is fresh: an old reading would pass a silent agent off as an idle card.
+    latest: Point | None
     # The one that is in force, if any.
     maintenance: MaintenanceWindow | None = None
 
@@ -40,13 +40,6 @@ class GpuStatus:
     def state(self) -> GpuState:
         state = gpu_state(self.gpu, self.attachment)
         return GpuState.MAINTENANCE if state == GpuState.FREE and self.maintenance else state
-
-    @property
-    def latest(self) -> Point | None:
-        """None unless it is fresh: an old reading would pass a silent agent off as an idle card."""
-        if self.samples and self.now - self.samples[-1].taken_at <= telemetry.FRESH_FOR:
-            return self.samples[-1]
-        return None
 
     @property
     def is_surely_unused(self) -> bool:
@@ -112,47 +105,69 @@ class Lab:
         }
 
 
-def gpu_statuses(gpus: Iterable[Gpu], now: datetime, history: timedelta = telemetry.FRESH_FOR) -> list[GpuStatus]:
-    gpus = list(gpus)
-    held = Attachment.objects.open().filter(gpu__in=gpus).select_related("vm").order_by()
-    attachments = {attachment.gpu_id: attachment for attachment in held}
-    ids = [attachment.pk for attachment in attachments.values()]
-    links = Reservation.attachments.through.objects.filter(attachment__in=ids).select_related("reservation__user")
-    holders = {link.attachment_id: link.reservation for link in links}
-    samples = telemetry.readings_since(ids, now - history)
-    in_force = list(MaintenanceWindow.objects.filter(start__lte=now, end__gt=now))
-    statuses = []
-    for gpu in gpus:
-        window = next((one for one in in_force if one.host_id == gpu.host_id and one.gpu_id in (None, gpu.pk)), None)
-        if attachment := attachments.get(gpu.pk):
-            reservation = holders.get(attachment.pk)
-            statuses.append(GpuStatus(gpu, attachment, reservation, samples.get(attachment.pk, []), now, window))
-        else:
-            statuses.append(GpuStatus(gpu, None, None, [], now, window))
-    return statuses
+class Head(NamedTuple):
+    """One of the first in a host's queue or among its bookings, and how many there are of those."""
+
+    pk: int
+    vm__host: int
+    state: str
+    length: int
 
 
-def look_at_hosts(hosts: Sequence[Host], now: datetime) -> list[HostOverview]:
-    statuses = gpu_statuses(Gpu.objects.filter(host__in=hosts).select_related("host"), now, CHART_WINDOW)
-    shown = [status for status in statuses if status.gpu.enabled or status.attachment]
-    windows = list(MaintenanceWindow.objects.filter(host__in=hosts, end__gt=now).select_related("gpu"))
+def _first_of_each_list(hosts: list[int]) -> QuerySet[Reservation]:
     lists = [F("vm__host"), F("state")]
     order = [F("queue_position").asc(nulls_last=True), F("booked_start").asc(), F("pk").asc()]
-    heads = (
+    return (
         Reservation.objects.filter(vm__host__in=hosts, state__in=WAITING_STATES)
         .annotate(rank=Window(RowNumber(), lists, order), length=Window(Count("pk"), lists))
         .filter(rank__lte=ROWS_SHOWN)
         .order_by("rank")
-        .values_list("pk", "vm__host", "state", "length")
     )
+
+
+_gpus = precompiled.instances(lambda hosts: Gpu.objects.filter(host__in=hosts))
+_held = precompiled.instances(
+    lambda gpus: Attachment.objects.open().filter(gpu__in=gpus).select_related("vm").order_by()
+)
+_links = precompiled.instances(
+    lambda ids: Reservation.attachments.through.objects.filter(attachment__in=ids).select_related("reservation__user")
+)
+_windows = precompiled.instances(lambda now: MaintenanceWindow.objects.filter(end__gt=now).select_related("gpu"))
+_heads = precompiled.rows(Head, _first_of_each_list)
+_reservations = precompiled.instances(lambda ids: Reservation.objects.filter(pk__in=ids).select_related("user"))
+
+
+def gpu_statuses(gpus: Iterable[Gpu], now: datetime) -> list[GpuStatus]:
+    gpus = list(gpus)
+    attachments = {attachment.gpu_id: attachment for attachment in _held([gpu.pk for gpu in gpus])}
+    ids = [attachment.pk for attachment in attachments.values()]
+    holders = {link.attachment_id: link.reservation for link in _links(ids)}
+    latest = {pk: points[-1] for pk, points in telemetry.readings_since(ids, now - telemetry.FRESH_FOR).items()}
+    in_force = [window for window in _windows(now) if window.start <= now]
+    statuses = []
+    for gpu in gpus:
+        window = next((one for one in in_force if one.host_id == gpu.host_id and one.gpu_id in (None, gpu.pk)), None)
+        if attachment := attachments.get(gpu.pk):
+            statuses.append(GpuStatus(gpu, attachment, holders.get(attachment.pk), latest.get(attachment.pk), window))
+        else:
+            statuses.append(GpuStatus(gpu, None, None, None, window))
+    return statuses
+
+
+def look_at_hosts(hosts: Sequence[Host], now: datetime) -> list[HostOverview]:
+    by_id = {host.pk: host for host in hosts}
+    gpus, heads, windows = _gpus([*by_id]), _heads([*by_id]), _windows(now)
+    for gpu in gpus:
+        gpu.host = by_id[gpu.host_id]
+    shown = [status for status in gpu_statuses(gpus, now) if status.gpu.enabled or status.attachment]
+    waiting = {one.pk: one for one in _reservations([head.pk for head in heads])}
     heads_of = defaultdict(list)
-    for pk, host_id, state, length in heads:
-        heads_of[host_id, state].append((pk, length))
-    waiting = Reservation.objects.select_related("user").in_bulk([head[0] for head in heads])
+    for head in heads:
+        heads_of[head.vm__host, head.state].append(head)
 
     def first(host: Host, state: State) -> tuple[list[Reservation], int]:
         rows = heads_of[host.pk, state]
-        return [waiting[pk] for pk, _ in rows], rows[0][1] if rows else 0
+        return [waiting[head.pk] for head in rows], rows[0].length if rows else 0
 
     return [
         HostOverview(

@@ -266,6 +266,7 @@ class Migration(migrations.Migration):
                 ("sampled_at", models.DateTimeField(blank=True, null=True)),
                 ("busy_at", models.DateTimeField(blank=True, null=True)),
                 ("watched_since", models.DateTimeField(blank=True, null=True)),
+                ("trail", models.JSONField(blank=True, default=list)),
                 (
                     "gpu",
                     models.ForeignKey(

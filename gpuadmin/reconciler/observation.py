@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from gpuadmin import telemetry
 from gpuadmin.locking import save_changes
 from gpuadmin.models import Attachment, Host, Vm
 from gpuadmin.reconciler.situation import Situation, State, enter, fail
@@ -58,7 +59,7 @@ def _observe_released(attachment: Attachment, situation: Situation, now: datetim
     save_changes(attachment, detach_began_at=attachment.detach_began_at or now)
     news = save_changes(attachment, in_doubt=attachment.gpu.address in situation.in_doubt)
     if not situation.holds(attachment):
-        save_changes(attachment, reported_processes=[])
+        telemetry.forget_the_present(attachment)
         return enter(attachment, State.DETACHED, now)
     if attachment.in_doubt:
         return enter(attachment, State.STUCK, now, IN_DOUBT) | save_changes(attachment, problem=IN_DOUBT) | news

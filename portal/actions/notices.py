@@ -4,6 +4,7 @@ from datetime import datetime
 
 from django.contrib.auth.models import User
 
+from gpuadmin.locking import changing
 from portal.models import Notice, Reservation
 
 
@@ -24,4 +25,7 @@ def notify(
 
 def dismiss(user: User, up_to: int, *, now: datetime) -> None:
     """Only as far as the last one that they have seen."""
-    Notice.objects.filter(user=user, pk__lte=up_to, dismissed_at=None).update(dismissed_at=now)
+    unread = Notice.objects.filter(user=user, pk__lte=up_to, dismissed_at=None).order_by()
+    for host_id in set(unread.values_list("reservation__vm__host", flat=True)):
+        with changing(host_id):
+            unread.filter(reservation__vm__host=host_id).update(dismissed_at=now)

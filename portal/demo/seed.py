@@ -19,7 +19,6 @@ from portal.actions import hardware, rules
 from portal.demo import cast
 from portal.demo.colleagues import Colleagues, ask
 from portal.models import Quota
-from portal.overview import CHART_WINDOW
 from portal.scheduler.virtual import VirtualScheduler
 
 MEMBERS = cast.VISITORS + cast.COLLEAGUES
@@ -43,7 +42,7 @@ def seed(now: datetime) -> None:
             for number, member in enumerate(MEMBERS):
                 unit = timedelta(minutes=75 if member in cast.VISITORS else 170)
                 ask(member, unit * (1 + (number + day * day) % 4), clock)
-            scheduler.advance(now - CHART_WINDOW - timedelta(days=PAST_DAYS - 1 - day) - clock.now())
+            scheduler.advance(now - telemetry.TRAIL - timedelta(days=PAST_DAYS - 1 - day) - clock.now())
         _fill_in_readings(clock.now())
         Colleagues(clock).step()
         while clock.now() + telemetry.INTERVAL < now:

@@ -15,8 +15,9 @@ from django.db import DatabaseError
 from django.http import HttpRequest
 from django.http.request import split_domain_port, validate_host
 
-from portal.live.broadcaster import Audience, Broadcaster
+from portal.live.broadcaster import Broadcaster
 from portal.live.fragments import PAGES, Subject
+from portal.live.rota import Audience
 
 # static/portal/live.js takes three missed heartbeats for a dead connection.
 HEARTBEAT_SECONDS = 5

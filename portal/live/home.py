@@ -1,43 +1,27 @@
 """The live parts of the home page."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from django.contrib.auth.models import User
-from django.db.models import Case, F, When
 
-from gpuadmin.models import Gpu, Vm
+from gpuadmin.models import Gpu
 from portal import prospects
 from portal.live import managing
 from portal.live.look import Fragments, Frame, Look
-from portal.models import HOLDING_STATES, LIVE_STATES, Notice, Reservation, State
-from portal.overview import ROWS_SHOWN, HostOverview
+from portal.live.own import Own, read_own
+from portal.models import HOLDING_STATES, State
+from portal.overview import HostOverview
 
-RECENT_RESERVATIONS = 3
-RECENT_NOTICES = 5
 # Each may be on a host of its own, whose queue has to be planned.
 ANSWERS_SHOWN = 3
 # In a larger lab, people are shown the hosts of their own VMs.
 MOST_GPUS_SHOWN = 64
 # For words that change with the time alone, such as "in about 5 min".
 WORDS_SECONDS = 10
-DISPLAY_ORDER = [State.ACTIVE, State.ATTACHING, State.RELEASING, State.BOOKED, State.QUEUED]
-BY_STATE = Case(*(When(state=state, then=rank) for rank, state in enumerate(DISPLAY_ORDER)))
-
-
-@dataclass(frozen=True, eq=False)
-class Own:
-    """One person's rows."""
-
-    reservations: list[Reservation]
-    more: int
-    recent: list[Reservation]
-    notices: list[Notice]
-    vms: list[Vm]
 
 
 def home(look: Look, user: User, _: int) -> Fragments:
-    own = look.keep(("own", user.pk), look.stamp_of(user.pk), 6 * WORDS_SECONDS, partial(_read_own, user))
+    own = look.keep(("own", user.pk), look.stamps.get(user.pk), 6 * WORDS_SECONDS, partial(read_own, user))
     troubles = managing.troubles(look) if user.is_staff else []
     alerts = look.draw(("alerts", user.is_staff), troubles, 60, partial(look.fragments, "alerts", troubles=troubles))
     return _mine(look, user, own) | _answer(look, user, own) | alerts | _shared_with(look, own)
@@ -52,7 +36,9 @@ def shared_part(look: Look, user: User) -> Fragments:
 def _shared_with(look: Look, own: Own) -> Fragments:
     is_large = look.keep("large", None, 30, lambda: Gpu.objects.filter(enabled=True).count() > MOST_GPUS_SHOWN)
     shown = tuple(sorted({vm.host_id for vm in own.vms} & look.hosts.keys()) if is_large else look.hosts)
-    return look.draw(("home", shown), look.now, 0, partial(_shared, look, shown))
+    return look.draw(
+        ("home", shown), (look.overviews(shown), len(look.hosts)), WORDS_SECONDS, partial(_shared, look, shown)
+    )
 
 
 def _shared(look: Look, host_ids: tuple[int, ...]) -> Fragments:
@@ -109,38 +95,3 @@ def _answer(look: Look, user: User, own: Own) -> Fragments:
     context = {"user": user, "answers": answers, "scheduler_is_running": look.scheduler_is_running}
     version = own, look.scheduler_is_running, [prospect.to_the_minute for _, prospect, _ in answers]
     return look.draw(("answer", user.pk), version, WORDS_SECONDS, partial(look.fragments, "answer", **context))
-
-
-def _read_own(user: User) -> Own:
-    every = user.reservations.all()
-    # One query, so that none that changes its state meanwhile is missed or shown twice.
-    open_ids = list(
-        every.open().order_by(BY_STATE, F("estimated_start").asc(nulls_last=True), "pk").values_list("pk", flat=True)
-    )
-    shown = every.with_details().in_bulk(open_ids[:ROWS_SHOWN])
-    vms = user.vms.exclude(state=Vm.State.MISSING).select_related("host")
-    return Own(
-        reservations=[shown[pk] for pk in open_ids[:ROWS_SHOWN]],
-        more=len(open_ids) - len(shown),
-        recent=list(every.ended().exclude(pk__in=shown)[:RECENT_RESERVATIONS]),
-        notices=_news(user),
-        vms=sorted(vms, key=lambda vm: vm.state != Vm.State.RUNNING),
-    )
-
-
-def _news(user: User) -> list[Notice]:
-    """The latest about each reservation. A warning is no news once its reservation has ended or been extended."""
-    unread = user.notices.filter(dismissed_at=None).select_related("reservation")[:ROWS_SHOWN]
-    latest = {notice.reservation_id: notice for notice in reversed(unread)}
-    return sorted(filter(_still_holds, latest.values()), key=lambda notice: -notice.pk)[:RECENT_NOTICES]
-
-
-def _still_holds(notice: Notice) -> bool:
-    reservation = notice.reservation
-    if notice.kind in (Notice.Kind.REVOKED, Notice.Kind.FAILED):
-        return True
-    if notice.kind == Notice.Kind.DELAYED and reservation.state == State.BOOKED:
-        return bool(reservation.reason) or notice.occasion.startswith(Notice.MOVED)
-    if notice.kind in (Notice.Kind.STARTED, Notice.Kind.DELAYED):
-        return reservation.state in LIVE_STATES
-    return reservation.state == State.ACTIVE and bool(reservation.reason)

@@ -2,27 +2,23 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-from django.db.models import Q
-from django.template.loader import render_to_string
+from django.template import Context, Engine
 from django.utils import timezone
 from django.utils.safestring import SafeString
 
-from gpuadmin import telemetry
-from gpuadmin.models import Host, Vm
 from gpuadmin.stock import all_hosts
-from portal.models import OPEN_STATES, Alert, Notice, Reservation, SchedulerHeartbeat
+from portal.models import Alert, SchedulerHeartbeat
 from portal.overview import HostOverview, Lab, look_at_hosts
 
 # Name -> HTML.
 Fragments = dict[str, str]
-# What has happened within this time is part of a person's stamp.
-LATELY = timedelta(seconds=30)
-READINGS_SECONDS = 0.9 * telemetry.INTERVAL.total_seconds()
+# Less than the time between two rounds, for what each round should renew.
+EACH_ROUND = 0.5
+FORGOTTEN_AFTER_SECONDS = 120
 
 T = TypeVar("T")
 
@@ -40,96 +36,67 @@ class Kept(NamedTuple):
 
 
 class Look:
-    """One look at the lab. It reuses what the `earlier` one kept.
+    """One look at the lab. A page that is fetched has its own; the sockets share one, and keep it current."""
 
-    What has merely aged is renewed only in the first `spare_seconds`, so that a change never waits long behind it.
-    """
-
-    def __init__(self, now: datetime, earlier: "Look | None" = None, spare_seconds: float = math.inf) -> None:
-        self.now = now
+    def __init__(self, now: datetime, monotonic: Callable[[], float] = time.monotonic) -> None:
         # Fragments are kept apart by this.
         self.zone = timezone.get_current_timezone_name()
+        # Ages are judged as of this moment, so that nothing has to be made twice in a round, however long it takes.
+        self.as_of = -math.inf
+        # By user, a number that changes with their rows.
+        self.stamps: dict[int, int] = {}
+        self._monotonic = monotonic
+        self._kept: dict[Hashable, Kept] = {}
+        self.move_on(now)
+
+    def move_on(self, now: datetime) -> None:
+        self.now = now
         self.hosts = {host.pk: host for host in all_hosts()}
         self.revisions = hash(tuple((host.pk, host.revision) for host in self.hosts.values()))
-        self._earlier: dict[Hashable, Kept] = earlier._kept if earlier else {}
-        self._kept: dict[Hashable, Kept] = {}
-        self._is_lasting = spare_seconds < math.inf
-        self._renews_until = time.monotonic() + spare_seconds
+
+    def forget_the_unused(self) -> None:
+        since = self._monotonic() - FORGOTTEN_AFTER_SECONDS
+        self._kept = {key: kept for key, kept in self._kept.items() if kept.made_at > since}
 
     def keep(self, key: Hashable, version: object, seconds: float, make: Callable[[], T]) -> T:
         """Made anew when its version differs, or when it is older than that."""
-        kept = self._still_good(key, version, seconds) or self._store(key, version, make())
-        value: T = kept.value
+        if not self._is_good(key, version, seconds):
+            self._store(key, version, make())
+        value: T = self._kept[key].value
         return value
 
     def draw(self, key: Hashable, version: object, seconds: float, make: Callable[[], Fragments]) -> Fragments:
         return self.keep((key, self.zone), version, seconds, make)
 
-    def keep_the_rest(self) -> None:
-        """For one that is cut short. What it has not asked for would otherwise be forgotten."""
-        self._kept = self._earlier | self._kept
-
     def last(self, key: Hashable) -> Any:
         """However old; None if there is none."""
-        kept = self._earlier.get(key)
+        kept = self._kept.get(key)
         return kept and kept.value
 
-    def fragments(self, *names: str, **context: object) -> Fragments:
-        return {name: render_to_string(f"portal/live/{name}.html", {"now": self.now, **context}) for name in names}
+    def fragments(self, *names: str, **values: object) -> Fragments:
+        # The pages are in one language, and localising each id costs more than printing it.
+        context = Context({"now": self.now, **values}, use_l10n=False)
+        return {name: Engine.get_default().get_template(f"portal/live/{name}.html").render(context) for name in names}
 
     def overviews(self, host_ids: Collection[int]) -> list[HostOverview]:
-        hosts = [self.hosts[pk] for pk in host_ids]
-        changed = [host for host in hosts if not self._is_of_revision(("host", host.pk), host.revision)]
-        self._look_at(changed)
-        for host in hosts:
-            # One at a time, since the spare time may run out.
-            if not self._still_good(("host", host.pk), host.revision, READINGS_SECONDS):
-                self._look_at([host])
-        return [self._kept["host", host.pk].value for host in hosts]
+        hosts = (self.hosts[pk] for pk in host_ids)
+        stale = [host for host in hosts if not self._is_good(("host", host.pk), host.revision, EACH_ROUND)]
+        for overview in look_at_hosts(stale, self.now) if stale else ():
+            self._store(("host", overview.host.pk), overview.host.revision, overview)
+        return [self._kept["host", pk].value for pk in host_ids]
 
     @property
     def scheduler_is_running(self) -> bool:
-        return self.keep("scheduler", None, 2, lambda: SchedulerHeartbeat.is_fresh(self.now))
+        return self.keep("scheduler", None, EACH_ROUND, lambda: SchedulerHeartbeat.is_fresh(self.now))
 
     @property
     def lab(self) -> Lab:
         alerts = list(Alert.objects.filter(cleared_at=None).select_related("host"))
         return Lab(self.now, self.overviews(self.hosts), self.scheduler_is_running, alerts)
 
-    def stamp_of(self, user_id: int) -> int | None:
-        """Changes with that person's reservations, notices and VMs. A few queries serve everyone."""
-        return self.keep("stamps", self.revisions, 1, self._read_stamps).get(user_id) if self._is_lasting else None
+    def _is_good(self, key: Hashable, version: object, seconds: float) -> bool:
+        kept = self._kept.get(key)
+        return kept is not None and kept.version == version and kept.made_at + seconds >= self.as_of
 
-    def _read_stamps(self) -> dict[int, int]:
-        since, stamps = self.now - LATELY, defaultdict[int, int](int)
-        reservations = Reservation.objects.filter(Q(state__in=OPEN_STATES) | Q(ended_at__gt=since))
-        notices = Notice.objects.filter(Q(created_at__gt=since) | Q(dismissed_at__gt=since))
-        for rows in (
-            reservations.values_list("user", "pk", "label", *Reservation.VERSIONED),
-            notices.values_list("user", "pk", "dismissed_at"),
-            Vm.objects.exclude(owner=None).values_list("owner", "pk", "name", "state", "host__state"),
-        ):
-            for row in rows.order_by():
-                stamps[row[0]] ^= hash(row)
-        return stamps
-
-    def _look_at(self, hosts: list[Host]) -> None:
-        for overview in look_at_hosts(hosts, self.now) if hosts else ():
-            self._store(("host", overview.host.pk), overview.host.revision, overview)
-
-    def _is_of_revision(self, key: Hashable, revision: int) -> bool:
-        kept = self._kept.get(key) or self._earlier.get(key)
-        return kept is not None and kept.version == revision
-
-    def _still_good(self, key: Hashable, version: object, seconds: float) -> Kept | None:
-        if (kept := self._kept.get(key)) and kept.version == version:
-            return kept
-        kept, now = self._earlier.get(key), time.monotonic()
-        if kept is None or kept.version != version or kept.made_at + seconds < now < self._renews_until:
-            return None
-        self._kept[key] = kept
-        return kept
-
-    def _store(self, key: Hashable, version: object, value: object) -> Kept:
-        kept = self._kept[key] = Kept(value, version, time.monotonic())
-        return kept
+    def _store(self, key: Hashable, version: object, value: object) -> None:
+        self._kept[key] = Kept(value, version, self._monotonic())

@@ -3,7 +3,7 @@
 from django.contrib.auth.models import User
 
 from portal import access, attention
-from portal.live.look import Fragments, Look
+from portal.live.look import EACH_ROUND, Fragments, Look
 from portal.models import HOLDING_STATES, Reservation, State
 from portal.overview import gpu_statuses
 from portal.refusals import NotFound
@@ -14,7 +14,7 @@ ROWS_SHOWN = 64
 
 
 def troubles(look: Look) -> list[attention.Trouble]:
-    return look.keep("troubles", None, 1, lambda: attention.troubles(look.lab))
+    return look.keep("troubles", None, EACH_ROUND, lambda: attention.troubles(look.lab))
 
 
 def overview(look: Look, user: User, _: int) -> Fragments:
@@ -24,7 +24,7 @@ def overview(look: Look, user: User, _: int) -> Fragments:
         lab = look.lab
         return look.fragments("attention", lab=lab, troubles=attention.troubles(lab), steps=attention.setup_steps(lab))
 
-    return look.draw("overview", look.revisions, 1, render)
+    return look.draw("overview", look.revisions, EACH_ROUND, render)
 
 
 def queue(look: Look, user: User, _: int) -> Fragments:
@@ -52,4 +52,4 @@ def host(look: Look, user: User, host_id: int) -> Fragments:
         gpus = gpu_statuses([gpu for gpu in one.gpus.all() if gpu.present or gpu.enabled], look.now)
         return look.fragments("host", host=one, gpus=gpus, vms=vm_statuses(one.vms.all(), look.now))
 
-    return look.draw(("manage", host_id), one.revision, 1, render)
+    return look.draw(("manage", host_id), one.revision, EACH_ROUND, render)

@@ -3,7 +3,7 @@
 from django.contrib.auth.models import User
 
 from portal import access, story
-from portal.live.look import Fragments, Look
+from portal.live.look import EACH_ROUND, Fragments, Look
 from portal.overview import gpu_statuses
 from portal.vm_status import vm_statuses
 
@@ -23,14 +23,16 @@ def reservation(look: Look, user: User, reservation_id: int) -> Fragments:
             lines=story.tell(one, look.now),
         )
 
-    return look.draw(("reservation", reservation_id, user.pk, user.is_staff), look.stamp_of(user.pk), 1, render)
+    # An administrator may be looking at anyone's.
+    version = look.revisions if user.is_staff else look.stamps.get(user.pk)
+    return look.draw(("reservation", reservation_id, user.pk, user.is_staff), version, EACH_ROUND, render)
 
 
 def vms(look: Look, user: User, _: int) -> Fragments:
     def render() -> Fragments:
         return look.fragments("vms", vms=vm_statuses(user.vms.all(), look.now))
 
-    return look.draw(("vms", user.pk), look.stamp_of(user.pk), 1, render)
+    return look.draw(("vms", user.pk), look.stamps.get(user.pk), EACH_ROUND, render)
 
 
 def calendar(look: Look, user: User, _: int) -> Fragments:

@@ -8,11 +8,12 @@ from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
+from gpuadmin.models import Attachment
 from portal import charts
 from portal.durations import describe_duration, spell_duration
 from portal.models import Reservation
 from portal.moments import in_readers_zone
-from portal.overview import CHART_WINDOW, GpuStatus
+from portal.overview import GpuStatus
 
 register = template.Library()
 
@@ -100,10 +101,8 @@ def nav_link(context: Any, route: str, label: str, *prefixes: str) -> SafeString
 
 
 @register.inclusion_tag("portal/parts/sparkline.html")
-def sparkline(status: GpuStatus) -> dict[str, list[dict[str, str]]]:
-    return {
-        "runs": charts.sparkline(status.samples, status.latest.taken_at if status.latest else status.now, CHART_WINDOW)
-    }
+def sparkline(attachment: Attachment) -> dict[str, object]:
+    return {"width": charts.TRAIL_SECONDS, "runs": charts.sparkline(attachment.trail)}
 
 
 @register.filter

@@ -100,6 +100,8 @@ def backdate_readings():
             Sample(attachment=card, taken_at=moment, utilization=moment.second, observed_seconds=2, busy_seconds=2)
             for moment in moments
         )
+        now = round(timezone.now().timestamp())
+        Attachment.objects.filter(pk=card.pk).update(trail=[[at, at % 100] for at in range(now - 180, now, 2)])
 
 
 def _samples(card, now):
