@@ -1,4 +1,4 @@
-"""Django's ASGI handler for the API, on threads that last."""
+"""Django's ASGI handler, on threads that last."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +11,6 @@ from gpuadmin.connections import hand_back_connection
 from portal.api.plumbing import Provisional
 from portal.live.watcher import Watcher
 
-THREADS = 8
-
 
 class PooledHandler(ASGIHandler):
     """Django's own opens a database connection for each request, and changes thread twice for each middleware.
@@ -20,10 +18,10 @@ class PooledHandler(ASGIHandler):
     That is half of what a request costs, and a client that polls would take it from the hand-over that it waits for.
     """
 
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: Watcher, name: str, threads: int) -> None:
         self._watcher = watcher
         self.load_middleware(is_async=False)
-        self._threads = ThreadPoolExecutor(THREADS, thread_name_prefix="api")
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix=name)
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
         respond = partial(asyncio.get_running_loop().run_in_executor, self._threads, self._respond, request)

@@ -3,6 +3,7 @@ from typing import Any
 from channels.generic.websocket import AsyncWebsocketConsumer
 from channels.routing import ProtocolTypeRouter, URLRouter
 from channels.sessions import CookieMiddleware
+from django.conf import settings
 from django.urls import path, re_path
 
 from biocloud.lifespan import Lifespan
@@ -24,10 +25,14 @@ def build_application(django_application: Any) -> ProtocolTypeRouter:
     page: Any = PageConsumer.as_asgi(broadcaster=broadcaster)
     refusal: Any = NoSuchSocket.as_asgi()
     sockets: list[Any] = [path("live/", page), re_path("", refusal)]
-    api = PooledHandler(watcher)
+    # Apart, since a page can wait on a sign-in provider, and no script should wait on that.
+    api, pages = PooledHandler(watcher, "api", threads=8), PooledHandler(watcher, "pages", threads=32)
 
     async def http(scope: Any, receive: Any, send: Any) -> None:
-        await (api if scope["path"].startswith("/api/v1/") else django_application)(scope, receive, send)
+        if scope["path"].startswith(settings.STATIC_URL):
+            await django_application(scope, receive, send)
+        else:
+            await (api if scope["path"].startswith("/api/v1/") else pages)(scope, receive, send)
 
     return ProtocolTypeRouter(
         {

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, Generic, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
-from django.db.models import query
+from django.db.models.base import ModelState
 
 UNLIKELY_ID = 2_111_111_111
 
@@ -50,14 +50,23 @@ class Precompiled(Generic[Row]):
         positions = {_for_database(stand_in): number for number, stand_in in enumerate(stand_ins)}
         if not positions.keys() <= set(parameters):
             raise TypeError("An argument of a precompiled query was changed, or not used.")
-        converters = compiler.get_converters([column for column, *_ in compiler.select])
-        make = _instance_maker(compiler) if self._shape is None else self._shape
+        converters = [
+            (position, convert, column)
+            for position, (functions, column) in compiler.get_converters([one for one, *_ in compiler.select]).items()
+            for convert in functions
+        ]
+        make = _instance_maker(compiler, compiler.klass_info) if self._shape is None else self._shape
 
         def run(arguments: Sequence[Any]) -> list[Row]:
-            with connections[DEFAULT_DB_ALIAS].cursor() as cursor:
+            connection = connections[DEFAULT_DB_ALIAS]
+            with connection.cursor() as cursor:
                 cursor.execute(sql, [arguments[positions[one]] if one in positions else one for one in parameters])
-                rows = cursor.fetchall()
-            return [make(row) for row in compiler.apply_converters(rows, converters)]
+                rows = list(map(list, cursor.fetchall()))
+            for position, convert, column in converters:
+                for row in rows:
+                    if row[position] is not None:
+                        row[position] = convert(row[position], column, connection)
+            return list(map(make, rows))
 
         return run
 
@@ -93,15 +102,21 @@ def _update_statement(model: type[models.Model], names: tuple[str, ...]) -> tupl
     return f"UPDATE {quote(model._meta.db_table)} SET {columns} WHERE {quote(str(model._meta.pk.column))} = %s", fields
 
 
-def _instance_maker(compiler: Any) -> Callable[[Sequence[object]], Any]:
-    model, own = compiler.klass_info["model"], compiler.klass_info["select_fields"]
-    names = [compiler.select[column][0].target.attname for column in own]
-    related = query.get_related_populators(compiler.klass_info, compiler.select, DEFAULT_DB_ALIAS)  # type: ignore[call-arg]
+def _instance_maker(compiler: Any, info: Any) -> Callable[[Sequence[object]], Any]:
+    """As unpickling does, it skips `Model.__init__`, which is most of a row's cost."""
+    model, columns = info["model"], slice(info["select_fields"][0], info["select_fields"][-1] + 1)
+    names = [column.target.attname for column, *_ in compiler.select[columns]]
+    key = columns.start + names.index(model._meta.pk.attname)
+    related = [(one["local_setter"], _instance_maker(compiler, one)) for one in info.get("related_klass_infos", ())]
 
     def make(row: Sequence[object]) -> Any:
-        instance = model.from_db(DEFAULT_DB_ALIAS, names, row[own[0] : own[-1] + 1])
-        for populator in related:
-            populator.populate(row, instance)
+        if row[key] is None:
+            return None
+        instance, state = model.__new__(model), ModelState()
+        state.db, state.adding = DEFAULT_DB_ALIAS, False
+        vars(instance).update(zip(names, row[columns], strict=True), _state=state)
+        for link, make_related in related:
+            link(instance, make_related(row))
         return instance
 
     return make

@@ -33,9 +33,7 @@ def sections(host: Host, examined: Mapping[str, Any]) -> list[Section]:
     for gpu in gpus:
         if gpu.present or gpu.enabled:
             findings = _weighed(check_gpu(gpu, held.get(gpu.pk), examined["host_drivers"]), gpu.enabled)
-            found.append(
-                Section(f"GPU {str(gpu).removeprefix('GPU ')}{'' if gpu.enabled else ' (disabled)'}", gpu, findings)
-            )
+            found.append(Section(f"GPU {gpu}{'' if gpu.enabled else ' (disabled)'}", gpu, findings))
     needs = needs_of(gpus)
     for vm in host.vms.exclude(state=Vm.State.MISSING).select_related("owner"):
         if definition := examined["definitions"].get(str(vm.uuid)):

@@ -1,7 +1,9 @@
 """Can I have a GPU now, and if not, when? And how much of my quota is left?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
+from functools import cache as memoize
+from functools import partial
 from typing import NamedTuple
 
 from django.core.cache import cache
@@ -11,7 +13,7 @@ from gpuadmin.availability import lacks_ports, vm_obstacle
 from gpuadmin.locking import locked
 from gpuadmin.models import Host, Vm
 from portal.models import Policy
-from portal.planning.limits import WEEK, AtOnce, Weekly, week_start
+from portal.planning.limits import WEEK, AtOnce, Limit, Weekly, week_start
 from portal.planning.planner import plan
 from portal.planning.pools import Need
 from portal.planning.timeline import Timeline
@@ -59,7 +61,9 @@ def of_host(host: Host, now: datetime) -> dict[int, Prospect]:
             reading = Reading(current, Policy.current(), now)
             timeline = plan(reading.scene).timeline
             owned = (vm for vm in reading.stock.vms.values() if vm.owner_id is not None)
-            prospects = {vm.pk: _of_vm(vm, reading, timeline) for vm in owned}
+            # Most VMs have the same limits, or none.
+            earliest = memoize(partial(_earliest, reading, timeline))
+            prospects = {vm.pk: _of_vm(vm, reading, earliest) for vm in owned}
         cache.set(key, (wanted, prospects))
     found: dict[int, Prospect] = prospects
     return found
@@ -79,14 +83,18 @@ def allowances(quotas: Quotas, user_id: int, at: datetime) -> Iterator[Allowance
             yield Allowance(limit.name, hours, limit.gpu_time / timedelta(hours=1), "GPU-hours")
 
 
-def _of_vm(vm: Vm, reading: Reading, timeline: Timeline) -> Prospect:
-    owner, need, now = vm.owner_id or 0, Need(), reading.now
+def _of_vm(vm: Vm, reading: Reading, earliest: Callable[[timedelta, tuple[Limit, ...]], Prospect]) -> Prospect:
+    owner = vm.owner_id or 0
     duration = min(USUAL_DURATION, reading.quotas.longest_reservation(owner, reading.policy).most)
     if obstacle := reading.standstill or vm_obstacle(vm) or lacks_ports(vm):
         return Prospect(duration, reason=obstacle)
+    return earliest(duration, reading.limits_for(owner, vm, 1))
+
+
+def _earliest(reading: Reading, timeline: Timeline, duration: timedelta, limits: tuple[Limit, ...]) -> Prospect:
+    need, now, lead = Need(), reading.now, reading.scene.lead
     if not (supplies := timeline.serving(need)):
         return Prospect(duration, reason=f"The host {reading.host.name} has no GPU in service.")
-    limits, lead = reading.limits_for(owner, vm, 1), reading.scene.lead
     unlimited = min(supply.earliest(now, need, duration, lead) for supply in supplies)
     start = min(
         filter(None, (timeline.earliest(one, now, need, duration, limits, lead) for one in supplies)), default=None

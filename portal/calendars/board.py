@@ -18,7 +18,8 @@ from portal.timeline.reading import card_of
 
 # A pipeline can queue thousands.
 ESTIMATES_SHOWN = 100
-FIELDS = ("pk", "user_id", "user__username", "label", "state")
+# The last four of an Entry.
+FIELDS = ("pk", "user_id", "user__username", "label")
 
 
 @dataclass
@@ -45,6 +46,7 @@ def lay_out(gpus: Sequence[Gpu], shown: Span, now: datetime) -> list[Entry]:
                 taken[gpu_id].append(Span(entry.start, entry.end))
     waiting = Reservation.objects.filter(vm__host__in=hosts).values(
         *FIELDS,
+        "state",
         "vm__host",
         "booked_start",
         "estimated_start",
@@ -59,7 +61,8 @@ def lay_out(gpus: Sequence[Gpu], shown: Span, now: datetime) -> list[Entry]:
     for row in [*booked, *queued.order_by("estimated_start")]:
         start = row["booked_start"] or row["estimated_start"]
         if shown.overlaps(start, end := start + row["duration"]):
-            entries.append(_entry(row, start, end, _rows_for(row, Span(start, end), gpus, taken)))
+            rows = _rows_for(row, Span(start, end), gpus, taken)
+            entries.append(Entry(row["state"], start, end, rows, *(row[name] for name in FIELDS)))
     return [entry for entry in entries if entry.gpu_ids]
 
 
@@ -73,10 +76,11 @@ def _begun(gpu_ids: set[int], shown: Span, now: datetime) -> list[Entry]:
     held = Q(start__lt=shown.end) | Q(state__in=HOLDING_STATES, start=None)
     cards = Reservation.objects.filter(held, end__gt=shown.start).order_by()
     entries: dict[int, Entry] = {}
-    for row in cards.values(*FIELDS, "start", "end", "attachments__gpu_id"):
-        if row["attachments__gpu_id"] in gpu_ids:
-            entry = entries.setdefault(row["pk"], _entry(row, row["start"] or now, row["end"], []))
-            entry.gpu_ids.append(row["attachments__gpu_id"])
+    for pk, user, name, label, state, start, end, gpu in cards.values_list(
+        *FIELDS, "state", "start", "end", "attachments__gpu"
+    ):
+        if gpu in gpu_ids:
+            entries.setdefault(pk, Entry(state, start or now, end, [], pk, user, name, label)).gpu_ids.append(gpu)
     return list(entries.values())
 
 
@@ -98,7 +102,3 @@ def _rows_for(row: Any, span: Span, gpus: Sequence[Gpu], taken: dict[int, list[S
     for _, gpu_id in best:
         taken[gpu_id].append(span)
     return [gpu_id for _, gpu_id in best]
-
-
-def _entry(row: Any, start: datetime, end: datetime, gpu_ids: list[int]) -> Entry:
-    return Entry(row["state"], start, end, gpu_ids, row["pk"], row["user_id"], row["user__username"], row["label"])

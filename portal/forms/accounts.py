@@ -7,6 +7,9 @@ from django import forms
 from django.conf import settings
 from django.contrib.auth import forms as auth_forms
 from django.contrib.auth.models import User
+from django.forms.utils import flatatt
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
 
 from portal.forms.base import ActionForm, PlainForm
 
@@ -49,9 +52,20 @@ def _zones() -> list[tuple[str, str]]:
     return [(name, name.replace("_", " ")) for name in named]
 
 
+class LongSelect(forms.Select):
+    """Django's own renders two templates for each option."""
+
+    def render(self, name: str, value: Any, attrs: Any = None, renderer: Any = None) -> SafeString:
+        rows = ((key, " selected" if key == (value or "") else "", label) for key, label in self.choices)
+        options = format_html_join("", '<option value="{}"{}>{}</option>', rows)
+        return format_html(
+            '<select name="{}"{}>{}</select>', name, flatatt(self.build_attrs(self.attrs, attrs)), options
+        )
+
+
 class TimeZoneForm(PlainForm):
     time_zone = forms.ChoiceField(
-        required=False, choices=lambda: [("", f"The lab's ({settings.TIME_ZONE})"), *_zones()]
+        widget=LongSelect, required=False, choices=lambda: [("", f"The lab's ({settings.TIME_ZONE})"), *_zones()]
     )
 
 

@@ -9,13 +9,10 @@ from portal.refusals import Refusal
 
 class StyledField(forms.BoundField):
     def build_widget_attrs(self, attrs: Any, widget: Any = None) -> Any:
-        kind = (
-            "form-check-input"
-            if "checkbox" in self.widget_type
-            else "form-select"
-            if self.widget_type == "select"
-            else "form-control"
-        )
+        if "checkbox" in self.widget_type:
+            kind = "form-check-input"
+        else:
+            kind = "form-select" if self.widget_type.endswith("select") else "form-control"
         # On a group of boxes, Django would put the class on the group too.
         styled = {} if self.use_fieldset else {"class": kind}
         return super().build_widget_attrs(attrs | styled, widget)

@@ -49,7 +49,7 @@ def _shared(look: Look, host_ids: tuple[int, ...]) -> Fragments:
         )
         parts[f"host-{overview.host.pk}"] = drawn["cards"]
     hidden = len(look.hosts) - len(host_ids)
-    gpus = Frame(look.fragments("gpus", parts=parts.values(), hidden=hidden)["gpus"])
+    gpus = Frame(look.fragments("gpus", hosts=parts.values(), hidden=hidden)["gpus"])
     gpus.outline = host_ids, hidden
     revisions = [overview.host.revision for overview in overviews]
     lists = look.draw(("lists", host_ids), revisions, WORDS_SECONDS, partial(_lists, look, overviews))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Hashable
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
-from django.template import Context, Engine
 from django.utils import timezone
 from django.utils.safestring import SafeString
 
 from gpuadmin.stock import all_hosts
+from portal.live.rendering import render
 from portal.models import Alert, SchedulerHeartbeat
 from portal.overview import HostOverview, Lab, look_at_hosts
 
@@ -74,9 +74,7 @@ class Look:
         return kept and kept.value
 
     def fragments(self, *names: str, **values: object) -> Fragments:
-        # The pages are in one language, and localising each id costs more than printing it.
-        context = Context({"now": self.now, **values}, use_l10n=False)
-        return {name: Engine.get_default().get_template(f"portal/live/{name}.html").render(context) for name in names}
+        return {name: render(name, now=self.now, **values) for name in names}
 
     def overviews(self, host_ids: Collection[int]) -> list[HostOverview]:
         hosts = (self.hosts[pk] for pk in host_ids)

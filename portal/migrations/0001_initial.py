@@ -686,6 +686,14 @@ class Migration(migrations.Migration):
                 condition=models.Q(("duration__gt", datetime.timedelta(0))), name="reservation_wants_time"
             ),
         ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["user", "state"], name="reservations_by_state"),
+        ),
+        migrations.AddIndex(
+            model_name="reservation",
+            index=models.Index(fields=["user", "end"], name="reservations_by_end"),
+        ),
         migrations.AddConstraint(
             model_name="receipt",
             constraint=models.UniqueConstraint(fields=("user", "key"), name="one_receipt_per_key"),

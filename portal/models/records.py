@@ -25,6 +25,12 @@ class AuditEvent(models.Model):
     def __str__(self) -> str:
         return self.action
 
+    @property
+    def headline(self) -> str:
+        """Made of the action's own words, so that a search for them finds it."""
+        subject, _, deed = self.action.partition(".")
+        return f"{subject.upper() if subject in ('gpu', 'vm') else subject.capitalize()} {deed.replace('_', ' ')}"
+
 
 class Alert(models.Model):
     """Something that needs an administrator. It clears by itself when its cause does."""

@@ -120,6 +120,10 @@ class Reservation(models.Model):
 
     class Meta:
         ordering = ["-pk"]
+        indexes = [
+            models.Index(fields=["user", "state"], name="reservations_by_state"),
+            models.Index(fields=["user", "end"], name="reservations_by_end"),
+        ]
         constraints = [
             models.CheckConstraint(condition=Q(gpu_count__gte=1), name="reservation_wants_a_gpu"),
             models.CheckConstraint(condition=Q(duration__gt=timedelta(0)), name="reservation_wants_time"),

@@ -1,5 +1,6 @@
 """Works out each day's use from the reservations and the samples."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -8,7 +9,6 @@ from django.contrib.auth.models import User
 from django.db.models import Max, Q, Sum
 from django.utils import timezone
 
-from gpuadmin import rollups
 from gpuadmin.locking import writing
 from gpuadmin.models import Sample
 from portal.models import DailyUse, Reservation
@@ -54,7 +54,7 @@ def work_out(first: date, last: date, now: datetime, user: User | None = None) -
     for card in cards:
         tally.add(card, is_first_card=card["pk"] not in counted)
         counted.add(card["pk"])
-    tally.add_samples(of_everyone=user is None)
+    tally.add_samples()
     return list(tally.rows.values())
 
 
@@ -62,8 +62,8 @@ class _Tally:
     def __init__(self, since: datetime, until: datetime) -> None:
         self.since, self.until = since, until
         self.rows: dict[tuple[date, int, int | None], DailyUse] = {}
-        # Attachment id -> its user and its GPU.
-        self._holders: dict[int, tuple[int, int]] = {}
+        # For each day: attachment id -> its user and its GPU.
+        self._holders: dict[date, dict[int, tuple[int, int]]] = defaultdict(dict)
 
     def add(self, card: dict[str, Any], is_first_card: bool) -> None:
         """One card of a reservation; or all of a booking that has none."""
@@ -71,8 +71,8 @@ class _Tally:
         count = 1 if card["attachments"] else card["gpu_count"]
         if start is not None:
             end = card["end"]
-            self._holders[card["attachments"]] = whose
             for day, seconds in self._by_day(start, end):
+                self._holders[day][card["attachments"]] = whose
                 self._row(day, *whose).attached_seconds += seconds
         else:
             end = min(filter(None, [self.until, card["ended_at"], booked and booked + card["duration"]]))
@@ -81,18 +81,16 @@ class _Tally:
         if is_first_card and booked is None and start is not None and self.since <= start <= self.until:
             self._add_wait(start, max(0, (start - card["created_at"]).total_seconds()), whose)
 
-    def add_samples(self, of_everyone: bool) -> None:
-        whose_samples = Q(span_seconds__in=rollups.SPANS) if of_everyone else Q(attachment__in=self._holders)
-        for day in {day for day, _, _ in self.rows}:
+    def add_samples(self) -> None:
+        for day, holders in self._holders.items():
             samples = Sample.objects.filter(
-                whose_samples, taken_at__gte=_midnight(day), taken_at__lt=_midnight(day + DAY)
+                attachment__in=holders, taken_at__gte=_midnight(day), taken_at__lt=_midnight(day + DAY)
             )
             sums = samples.values_list("attachment_id").annotate(Sum("observed_seconds"), Sum("busy_seconds"))
             for attachment, observed, busy in sums:
-                if whose := self._holders.get(attachment):
-                    row = self._row(day, *whose)
-                    row.observed_seconds += observed
-                    row.busy_seconds += busy
+                row = self._row(day, *holders[attachment])
+                row.observed_seconds += observed
+                row.busy_seconds += busy
 
     def _add_wait(self, start: datetime, seconds: float, whose: tuple[int, int]) -> None:
         # At the very end of a finished day, it belongs to the next.

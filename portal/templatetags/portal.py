@@ -1,5 +1,6 @@
 import re
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
 
 from django import template
@@ -8,12 +9,9 @@ from django.utils import timezone
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
-from gpuadmin.models import Attachment
-from portal import charts
-from portal.durations import describe_duration, spell_duration
+from portal.durations import describe_duration
 from portal.models import Reservation
 from portal.moments import in_readers_zone
-from portal.overview import GpuStatus
 
 register = template.Library()
 
@@ -27,7 +25,6 @@ TONES = {
 TONE_OF = {state: tone for tone, states in TONES.items() for state in states.split()}
 
 register.filter("duration", describe_duration)
-register.filter("spelled", spell_duration)
 
 
 @register.filter
@@ -52,25 +49,16 @@ def percent_of(part: float, whole: float) -> str:
 
 
 @register.filter
-def time_until(moment: datetime, now: datetime) -> str:
-    """In whole minutes until the last one, so that the page does not flicker."""
-    left = (moment - now).total_seconds()
-    return seconds(left if left < 60 else round(left / 60) * 60)
-
-
-@register.filter
 def clock_time(moment: datetime, beside: datetime) -> str:
     """Without what it has in common with a moment that the reader knows."""
-    local, known = timezone.localtime(moment), timezone.localtime(beside)
-    day = f"{local:%a} {local.day} {local:%b}{f' {local.year}' if abs(local - known).days > 150 else ''}, "
+    zone = timezone.get_current_timezone()
+    local, known = moment.astimezone(zone), beside.astimezone(zone)
     # As the clocks go back, the time alone would mean two moments.
-    is_repeated = local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
-    return f"{'' if local.date() == known.date() else day}{local:%H:%M}{f' {local:%Z}' if is_repeated else ''}"
-
-
-@register.filter
-def gibibytes(size: int | None, decimals: int = 0) -> str:
-    return "?" if size is None else f"{size / 1024**3:.{decimals}f}"
+    is_repeated = local.utcoffset() != local.replace(fold=1 - local.fold).utcoffset()
+    time = f"{local.hour:02}:{local.minute:02}{f' {local:%Z}' if is_repeated else ''}"
+    if local.date() == known.date():
+        return time
+    return f"{local:%a} {local.day} {local:%b}{f' {local.year}' if abs(local - known).days > 150 else ''}, {time}"
 
 
 @register.filter
@@ -81,6 +69,7 @@ def readable(text: str, exact: bool = False) -> SafeString:
 
 
 @register.simple_tag
+@cache
 def state_badge(state: str) -> SafeString:
     html = '<span class="badge rounded-pill bg-{0}-subtle text-{0}-emphasis" data-state="{1}">{2}</span>'
     return format_html(html, TONE_OF.get(state, "secondary"), state, state.capitalize())
@@ -98,13 +87,3 @@ def nav_link(context: Any, route: str, label: str, *prefixes: str) -> SafeString
     path, here = reverse(route), context["request"].path
     is_current = here == path or here.startswith(prefixes)
     return format_html('<a href="{}"{}>{}</a>', path, mark_safe(' aria-current="page"') if is_current else "", label)
-
-
-@register.inclusion_tag("portal/parts/sparkline.html")
-def sparkline(attachment: Attachment) -> dict[str, object]:
-    return {"width": charts.TRAIL_SECONDS, "runs": charts.sparkline(attachment.trail)}
-
-
-@register.filter
-def are_surely_unused(gpus: list[GpuStatus]) -> bool:
-    return bool(gpus) and all(status.is_surely_unused for status in gpus)

@@ -1,7 +1,7 @@
 """Which quotas hold for whom, and what has been counted against them on every host."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -11,11 +11,31 @@ from django.utils import timezone
 from django.utils.functional import cached_property
 
 from gpuadmin import precompiled
-from portal.models import Policy, Quota, Reservation, State
+from portal.models import HOLDING_STATES, Policy, Quota, Reservation, State
 from portal.planning.limits import AtOnce, Claim, Limit, Weekly, week_start
+from portal.planning.profile import FOREVER
 
 # A quota spans hosts, so the host's lock is not enough to keep two from spending the same hours.
 _lock_quotas = precompiled.instances(lambda: Quota.objects.select_for_update(of=["self"]).select_related("group"))
+
+
+class Counted(NamedTuple):
+    pk: int
+    user_id: int
+    gpu_count: int
+    start: Any
+    end: Any
+    booked_start: datetime | None
+    duration: timedelta
+
+
+# Each half has an index. Unordered, or SQLite would read every reservation that there has ever been.
+_counted = precompiled.rows(
+    Counted,
+    lambda users, since: Reservation.objects.filter(
+        Q(user__in=users, state__in=[State.BOOKED, *HOLDING_STATES]) | Q(user__in=users, end__gt=since)
+    ).order_by(),
+)
 
 
 class Bound(NamedTuple):
@@ -25,8 +45,11 @@ class Bound(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, now: datetime, *, only_to_show: bool = False) -> None:
+    def __init__(self, now: datetime, *, likely_users: Iterable[int] = (), only_to_show: bool = False) -> None:
+        """The claims of the `likely_users` are read along with the first that are needed."""
         self._now = now
+        self._likely_users = set(likely_users)
+        self._claims: dict[int, list[Claim]] = {}
         self._rows = list(Quota.objects.select_related("group")) if only_to_show else _lock_quotas()
         self._by_user = {row.user_id: row for row in self._rows if row.group_id is None}
         self._limits: dict[int, tuple[Limit, ...]] = {}
@@ -73,6 +96,8 @@ class Quotas:
     ) -> Iterator[Limit]:
         if gpus is None and hours is None:
             return
+        if not self._claims.keys() >= set(users):
+            self._read_claims({*users, *self._likely_users} - self._claims.keys())
         claims = [claim for user in users for claim in self._claims[user]]
         if gpus is not None:
             yield AtOnce(f"{whose} GPUs at once ({gpus}{note})", claims, gpus)
@@ -87,18 +112,12 @@ class Quotas:
             members[group].add(user)
         return members
 
-    @cached_property
-    def _claims(self) -> dict[int, list[Claim]]:
-        counted = Q(state__in=[State.BOOKED, State.ATTACHING, State.ACTIVE])
-        if any(row.gpu_hours_a_week is not None for row in self._rows):
-            counted |= Q(end__gt=week_start(self._now, timezone.get_default_timezone()))
-        fields = "pk", "user_id", "gpu_count", "start", "end", "booked_start", "duration"
-        claims = defaultdict(list)
-        # Unordered, or SQLite would read every reservation that there has ever been.
-        rows = Reservation.objects.filter(counted).order_by().values_list(*fields)
+    def _read_claims(self, users: set[int]) -> None:
+        is_weekly = any(row.gpu_hours_a_week is not None for row in self._rows)
+        rows = _counted([*users], week_start(self._now, timezone.get_default_timezone()) if is_weekly else FOREVER)
+        self._claims |= {user: [] for user in users}
         for pk, user, count, start, end, booked, duration in rows:
             if start is None:
                 start = booked or self._now
                 end = start + duration
-            claims[user].append(Claim(pk, start, end, count))
-        return claims
+            self._claims[user].append(Claim(pk, start, end, count))

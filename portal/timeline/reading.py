@@ -95,7 +95,7 @@ class Reading:
 
     @cached_property
     def quotas(self) -> Quotas:
-        return Quotas(self.now)
+        return Quotas(self.now, likely_users=filter(None, (vm.owner_id for vm in self.stock.vms.values())))
 
     @property
     def holders(self) -> list[Reservation]:

@@ -21,6 +21,8 @@ from portal.planning.pools import Span
 from portal.views.common import for_members, portal_url, show_live
 
 MOST_DAYS = 8
+SHORTEST_SHOWN = timedelta(minutes=1)
+CLOCK_TIME = len("2027-03-01T14:00:00")
 
 
 @for_members()
@@ -78,14 +80,16 @@ def _event(entry: board.Entry, user: User, zone: tzinfo) -> dict[str, Any]:
         title = f"Maintenance: {entry.label}"
     else:
         title = (entry.label or "You") if is_own else entry.username
-    start, end = (moment.astimezone(zone).replace(tzinfo=None) for moment in (entry.start, entry.end))
+    start, end = entry.start.astimezone(zone), entry.end.astimezone(zone)
+    is_editable = may_open and entry.kind == State.BOOKED
     return {
         "resourceIds": entry.gpu_ids,
-        "start": start.isoformat(timespec="seconds"),
-        # As the clocks go back, it can seem to end before it starts.
-        "end": max(end, start + timedelta(minutes=1)).isoformat(timespec="seconds"),
+        "start": start.isoformat()[:CLOCK_TIME],
+        # As the clocks go back, it can seem to end before it starts. Within one zone, Python goes by the clocks too.
+        "end": max(end, start + SHORTEST_SHOWN).isoformat()[:CLOCK_TIME],
         "title": title,
-        **dict.fromkeys(["startEditable", "durationEditable"], may_open and entry.kind == State.BOOKED),
+        "startEditable": is_editable,
+        "durationEditable": is_editable,
         "classNames": [f"is-{entry.kind}", *(["is-own"] if is_own else [])],
         "extendedProps": {"kind": entry.kind, "reservation": entry.reservation_id if may_open else None},
     }

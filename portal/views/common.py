@@ -137,10 +137,14 @@ def portal_url(request: HttpRequest) -> str:
     return settings.PUBLIC_URL or request.build_absolute_uri("/").removesuffix("/")
 
 
+def page_bound(request: HttpRequest) -> int | None:
+    before = request.GET.get("before", "")
+    return int(before) if before.isascii() and before.isdecimal() and len(before) <= 18 else None
+
+
 def newest_first(request: HttpRequest, rows: QuerySet[Row]) -> Rows:
     """Paged by id, so that the thousandth page costs what the first does."""
-    before = request.GET.get("before", "")
-    if before.isascii() and before.isdecimal() and len(before) <= 18:
-        rows = rows.filter(pk__lt=int(before))
+    if (before := page_bound(request)) is not None:
+        rows = rows.filter(pk__lt=before)
     found = list(rows.order_by("-pk")[: ROWS_A_PAGE + 1])
     return Rows(found[:ROWS_A_PAGE], found[-2].pk if len(found) > ROWS_A_PAGE else None)

@@ -39,10 +39,8 @@ def measure(client):
     pages = [path for path in MEMBERS_PAGES + ADMINISTRATORS_PAGES if "reports" not in path]
     pages += [f"/calendar/entries/?{week}{host}" for host in ("&host=1", "")]
     pages += [f"/reservations/{pk}/{part}" for pk in (RESERVATIONS, RESERVATIONS + 1) for part in ("", "samples/")]
-    pages += [
-        f"/manage/audit/?{query}"
-        for query in ("q=user7", "q=nowhere", "q=%2350000", "before=1000", f"last={today - timedelta(days=300)}")
-    ]
+    pages += [f"/manage/audit/?{query}" for query in ("q=user7", "q=nowhere", "q=%2350000", "before=1000")]
+    pages += [f"/manage/audit/?last={today - timedelta(days=days)}&q={q}" for days in (1, 300) for q in ("", "nowhere")]
     reports = [
         "/manage/reports/",
         *(

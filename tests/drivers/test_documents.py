@@ -33,8 +33,8 @@ def test_a_gpus_bus_is_read_as_decimal():
 @pytest.mark.parametrize(
     ("vendor", "product", "model"),
     [
-        ("NVIDIA Corporation", "", "NVIDIA GPU 10de:20b5"),
-        ("", "", "GPU 10de:20b5"),
+        ("NVIDIA Corporation", "", "NVIDIA device 10de:20b5"),
+        ("", "", "device 10de:20b5"),
         ("Advanced Micro Devices, Inc. [AMD/ATI]", "Aldebaran [Instinct MI210]", "AMD/ATI Instinct MI210"),
     ],
 )

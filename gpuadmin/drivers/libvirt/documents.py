@@ -156,7 +156,7 @@ def _guest_path(device: Element, buses: dict[int, Element]) -> str:
 def _model_name(vendor: str, product: str, pci_id: str) -> str:
     # The PCI database writes "GA100 [A100 PCIe 40GB]": the chip, then the name that people know.
     maker = _bracketed(vendor) or vendor.partition(" ")[0].rstrip(",")
-    return f"{maker} {_bracketed(product) or product or f'GPU {pci_id}'}".strip()
+    return f"{maker} {_bracketed(product) or product or f'device {pci_id}'}".strip()
 
 
 def _bracketed(text: str) -> str:

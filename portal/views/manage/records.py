@@ -4,20 +4,17 @@ from datetime import date, timedelta
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from gpuadmin.models import Host
+from portal import audit_search
 from portal.forms.records import AuditForm, ReportForm
-from portal.models import AuditEvent
-from portal.moments import start_of
 from portal.reports import export, tally
 from portal.reports.figures import Report, Table, total_of
-from portal.views.common import Rows, for_administrators, newest_first, show
+from portal.views.common import ROWS_A_PAGE, for_administrators, page_bound, show
 
 DAY = timedelta(days=1)
-MOST_WORDS = 8
 
 
 @for_administrators()
@@ -55,8 +52,10 @@ def reports(request: HttpRequest, user: User) -> HttpResponse:
 @for_administrators()
 def audit_log(request: HttpRequest, user: User) -> HttpResponse:
     form = AuditForm(request.GET)
-    events = newest_first(request, _search(**form.cleaned_data)) if form.is_valid() else Rows([], None)
-    return show(request, "manage/audit", form=form, events=events)
+    if not form.is_valid():
+        return show(request, "manage/audit", form=form)
+    found = audit_search.find(**form.cleaned_data, before=page_bound(request), most=ROWS_A_PAGE)
+    return show(request, "manage/audit", form=form, events=found)
 
 
 def _usual_periods(today: date) -> dict[str, tuple[date, date]]:
@@ -67,21 +66,3 @@ def _usual_periods(today: date) -> dict[str, tuple[date, date]]:
         "Last month": (end_of_last_month.replace(day=1), end_of_last_month),
         "12 months": (today - 364 * DAY, today),
     }
-
-
-def _search(q: str, first: date | None, last: date | None) -> QuerySet[AuditEvent]:
-    """Each word must be in an event's action or detail, or be its reservation's number, owner or actor."""
-    events, zone = AuditEvent.objects.select_related("actor"), timezone.get_current_timezone()
-    if first:
-        events = events.filter(at__gte=start_of(first, zone))
-    if last:
-        events = events.filter(at__lt=start_of(last + DAY, zone))
-    for word in q.split()[:MOST_WORDS]:
-        number = word.removeprefix("#")
-        matches = Q(reservation=int(number)) if number.isascii() and number.isdecimal() and len(number) <= 18 else Q()
-        if not (matches and word.startswith("#")):
-            matches |= Q(action__icontains=word) | Q(detail__icontains=word)
-        if person := User.objects.filter(username__iexact=word).first():
-            matches |= Q(actor=person) | Q(reservation__in=person.reservations.values("pk"))
-        events = events.filter(matches)
-    return events

@@ -1,0 +1,35 @@
+from datetime import timedelta
+
+import pytest
+
+from portal import audit_search
+from portal.models import AuditEvent
+
+
+@pytest.fixture
+def log(lab, monkeypatch):
+    """Three events share each moment, and the moments are not in the order of the ids."""
+    monkeypatch.setattr(audit_search, "STRETCH", 20)
+    AuditEvent.objects.all().delete()
+    return AuditEvent.objects.bulk_create(
+        AuditEvent(
+            at=lab.now - timedelta(hours=number // 3 * 7 % 100),
+            action="vm.shut_down",
+            detail="needle" if number % 37 == 5 else "hay",
+        )
+        for number in range(300)
+    )
+
+
+@pytest.mark.parametrize("word", ["", "needle", "hay", "nothing"])
+@pytest.mark.parametrize(("first", "last"), [("", ""), ("2027-02-26", "2027-02-27")])
+def test_following_a_search_to_its_end_shows_each_match_once_and_newest_first(lab, log, visit, word, first, last):
+    client, shown, before = visit(lab.admin), [], ""
+    while before is not None:
+        response = client.get("/manage/audit/", {"q": word, "first": first, "last": last, "before": before})
+        rows, before, _ = response.context["events"]
+        assert ("Searching before" in response.text) == (not rows and before is not None)
+        assert ("VM shut down" in response.text) == bool(rows)
+        shown += rows
+    matches = [one for one in log if word in one.detail and first <= f"{one.at:%F}" <= (last or "9")]
+    assert shown == sorted(matches, key=lambda one: (one.at, one.pk), reverse=True)
