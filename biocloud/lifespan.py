@@ -75,7 +75,8 @@ class Lifespan:
 
 
 def _spare_the_collector() -> None:
-    """A full collection stops every thread while it walks all that was imported, none of which is ever garbage."""
+    """A full collection stops every thread. So it is made rarer, and skips what was imported."""
     # The first use of the routes imports the views.
     reverse("home")
     gc.freeze()
+    gc.set_threshold(2000, 10, 30)

@@ -13,13 +13,11 @@ from typing import Any, Generic, TypeVar
 from django.db import DEFAULT_DB_ALIAS, connections, models
 from django.db.models.base import ModelState
 
-UNLIKELY_ID = 2_111_111_111
-
 Row = TypeVar("Row")
 Instance = TypeVar("Instance", bound=models.Model)
 Scalar = int | str | datetime
 # A list is for an `in` lookup.
-Argument = Scalar | list[int]
+Argument = Scalar | list[Any]
 Run = Callable[[Sequence[object]], list[Row]]
 
 
@@ -122,7 +120,7 @@ def _instance_maker(compiler: Any, info: Any) -> Callable[[Sequence[object]], An
     return make
 
 
-def _padded(ids: list[int]) -> list[int]:
+def _padded(ids: list[Scalar]) -> list[Scalar]:
     """To a power of two, so that a few compilations serve every length."""
     return ids + ids[-1:] * ((1 << (len(ids) - 1).bit_length()) - len(ids))
 
@@ -133,10 +131,10 @@ def _flat(arguments: Iterable[Argument]) -> list[Scalar]:
 
 def _stand_in(example: Argument, numbers: Iterator[int]) -> Argument:
     if isinstance(example, list):
-        return [UNLIKELY_ID + next(numbers) for _ in example]
+        return [_stand_in(one, numbers) for one in example]
     if isinstance(example, datetime):
         return datetime(1111, 11, 11, tzinfo=UTC) + timedelta(days=next(numbers))
-    return f"stand-in {next(numbers)}" if isinstance(example, str) else UNLIKELY_ID + next(numbers)
+    return f"stand-in {next(numbers)}" if isinstance(example, str) else 2_111_111_111 + next(numbers)
 
 
 def _for_database(argument: Scalar) -> object:

@@ -4,7 +4,7 @@ from gpuadmin import precompiled
 from gpuadmin.models import Attachment, Gpu, Host, Vm
 
 all_hosts = precompiled.instances(lambda: Host.objects.all())
-_gpus = precompiled.instances(lambda host: Gpu.objects.filter(host=host))
+gpus_of = precompiled.instances(lambda host: Gpu.objects.filter(host=host))
 _vms = precompiled.instances(lambda host: Vm.objects.filter(host=host))
 _attachments = precompiled.instances(lambda host: Attachment.objects.open().filter(gpu__host=host))
 
@@ -12,7 +12,7 @@ _attachments = precompiled.instances(lambda host: Attachment.objects.open().filt
 class Stock:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.gpus = {gpu.pk: gpu for gpu in _gpus(host.pk)}
+        self.gpus = {gpu.pk: gpu for gpu in gpus_of(host.pk)}
         self.vms = {vm.pk: vm for vm in _vms(host.pk)}
         # The open ones.
         self.attachments = _attachments(host.pk)

@@ -6,6 +6,7 @@ from django.contrib.auth.models import User
 
 from gpuadmin.availability import vm_obstacle
 from gpuadmin.models import Host, Vm
+from gpuadmin.stock import gpus_of
 from portal.durations import describe_duration
 from portal.models import SHORTEST_RESERVATION
 from portal.planning.pools import Need, pools
@@ -55,7 +56,7 @@ def _check_need(need: Need, host: Host) -> None:
     """Refuses what this host could not give even if all its GPUs were free."""
     if need.count < 1:
         raise Invalid("Ask for at least 1 GPU.", field="gpu_count")
-    cards = [card_of(gpu) for gpu in host.gpus.filter(enabled=True, present=True)]
+    cards = [card_of(gpu) for gpu in gpus_of(host.pk) if gpu.enabled and gpu.present]
     if not cards:
         raise Conflict(f"The host {host.name} has no enabled GPU. Ask an administrator to enable one.", field="vm")
     if not pools(cards, Need(model=need.model)):

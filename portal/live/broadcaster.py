@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,6 +17,8 @@ from portal.live.rota import TURN_SECONDS, Audience, Rota
 
 # For a change whose message was lost, or that a command made.
 CHECK_SECONDS = 0.5
+# static/portal/live.js takes three missed heartbeats for a dead connection.
+HEARTBEAT_SECONDS = 5
 RETRY_SECONDS = 1
 
 logger = logging.getLogger(__name__)
@@ -43,11 +46,12 @@ class Page:
         if self._newest and some:
             self.offer(self._newest | some)
 
-    async def next_message(self, timeout: float) -> str:
-        """The fragments that the browser lacks; "" if none changes in time."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                await self._offered.wait()
+    def send_heartbeat(self) -> None:
+        self._offered.set()
+
+    async def next_message(self) -> str:
+        """The fragments that the browser lacks; "" for a heartbeat."""
+        await self._offered.wait()
         self._offered.clear()
         sent, self._sent = self._sent, {name: getattr(html, "outline", html) for name, html in self._newest.items()}
         return "".join(html for name, html in self._newest.items() if self._sent[name] != sent.get(name))
@@ -60,8 +64,6 @@ class Broadcaster:
         self._changed = asyncio.Event()
         # Channels' own threads would open the database anew for each turn.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="drawing")
-        # While it is not, pages get no heartbeat, and so say that they may be out of date.
-        self.is_current = True
 
     def open_page(self, audience: Audience) -> Page:
         """A new page is sent everything, which is how one that lost its socket catches up."""
@@ -86,10 +88,10 @@ class Broadcaster:
                 await self._serve(await self._in_thread(Rota, Clock()))
             except Exception:
                 logger.exception("Rendering the live pages failed")
-                self.is_current = False
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _serve(self, rota: Rota) -> None:
+        beat_due = time.monotonic() + HEARTBEAT_SECONDS
         while self._pages:
             self._changed.clear()
             if shared := await self._in_thread(rota.draw_changes):
@@ -102,7 +104,11 @@ class Broadcaster:
             for page in self._pages:
                 if page.audience in drawn:
                     page.offer(drawn[page.audience])
-            self.is_current = True
+            # From here, so that pages say that they may be out of date whenever they cannot be drawn.
+            if time.monotonic() >= beat_due:
+                beat_due = time.monotonic() + HEARTBEAT_SECONDS
+                for page in self._pages:
+                    page.send_heartbeat()
             with suppress(TimeoutError):
                 # A rest as long as a turn, for the requests' sake.
                 async with asyncio.timeout(max(TURN_SECONDS, min(CHECK_SECONDS, rota.seconds_until_due))):

@@ -19,8 +19,6 @@ from portal.live.broadcaster import Broadcaster
 from portal.live.fragments import PAGES, Subject
 from portal.live.rota import Audience
 
-# static/portal/live.js takes three missed heartbeats for a dead connection.
-HEARTBEAT_SECONDS = 5
 SIGNED_OUT = 4401
 TRY_AGAIN = 1011
 
@@ -48,9 +46,7 @@ class PageConsumer(AsyncWebsocketConsumer):
         page, code = self._broadcaster.open_page(audience), TRY_AGAIN
         try:
             while not page.is_refused:
-                message = await page.next_message(HEARTBEAT_SECONDS)
-                if message or self._broadcaster.is_current:
-                    await self.send(text_data=message)
+                await self.send(text_data=await page.next_message())
             code = SIGNED_OUT
         except OSError:
             # The browser has gone.

@@ -45,12 +45,12 @@ class Scheduler:
 
     def hear(self, host_id: int, worker_first: bool) -> None:
         """What the bus says, on its event loop."""
-        if worker_first:
-            asyncio.get_running_loop().call_later(WORKERS_HEAD_START_SECONDS, self._loop.wake)
-        else:
+        if not worker_first:
+            # Its pass wakes the host's worker.
             self._loop.wake()
-        if term := self._term:
+        elif term := self._term:
             term.crew.wake(host_id)
+            asyncio.get_running_loop().call_later(WORKERS_HEAD_START_SECONDS, self._loop.wake)
 
     def stop(self) -> None:
         """Leaves every GPU where it is."""

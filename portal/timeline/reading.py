@@ -56,6 +56,13 @@ def _in_states(host: int, states: list[State]) -> QuerySet[Reservation]:
 
 _waiting = precompiled.rows(Waiting, lambda host: _in_states(host, WAITING_STATES))
 _begun = precompiled.instances(lambda host: _in_states(host, [*HOLDING_STATES, State.RELEASING]).select_related("user"))
+_links = precompiled.instances(
+    lambda ids: (
+        Reservation.attachments.through.objects.filter(reservation__in=ids)
+        .select_related("attachment")
+        .order_by("attachment")
+    )
+)
 _windows = precompiled.instances(lambda host, now: MaintenanceWindow.objects.filter(host=host, end__gt=now))
 _failures = precompiled.rows(
     Failure, lambda: Reservation.failed_attachments.through.objects.filter(reservation__state__in=WAITING_STATES)
@@ -85,7 +92,11 @@ class Reading:
         # Those that are attaching, active or releasing.
         self.begun = {reservation.pk: reservation for reservation in _begun(host.pk)}
         for reservation in self.begun.values():
-            reservation.vm = self.stock.vms[reservation.vm_id]
+            reservation.vm, reservation.cards = self.stock.vms[reservation.vm_id], []
+        for link in _links([*self.begun]):
+            card = link.attachment
+            card.gpu, card.vm = self.stock.gpus[card.gpu_id], self.stock.vms[card.vm_id]
+            self.begun[link.reservation_id].cards.append(card)
         self._proposed = proposed
         self._vm_limits: dict[int, Limit] = {}
 

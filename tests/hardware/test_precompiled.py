@@ -2,7 +2,7 @@ import pytest
 
 from gpuadmin import precompiled
 from gpuadmin.locking import save_changes
-from gpuadmin.models import Attachment, Vm
+from gpuadmin.models import Attachment, Gpu, Vm
 from tests.support.lab import fresh
 
 
@@ -38,3 +38,21 @@ def test_every_kind_of_field_is_saved_as_the_orm_saves_it(lab):
     gpu = lab.gpu().gpu
     save_changes(gpu, held_by=lab.vm(lab.bob), companions=["a"], enabled=False, quarantine="'%s", bar_bytes=2**40)
     assert fields_of(fresh(gpu)) == fields_of(gpu)
+
+
+@pytest.mark.parametrize("count", range(6))
+def test_a_list_of_any_length_and_a_missing_relation_are_read_as_the_orm_reads_them(make_lab, count):
+    def build(ids, names):
+        return Gpu.objects.filter(pk__in=ids, host__name__in=names).select_related("held_by__owner__preferences")
+
+    lab = make_lab(gpus=5)
+    lab.reserve(lab.alice)
+    arguments = [gpu.pk for gpu in Gpu.objects.all()[:count]], ["lab", "x", "y"]
+    ours, theirs = (
+        [
+            (fields_of(gpu), gpu.held_by and hasattr(gpu.held_by.owner, "preferences"), gpu._state.adding)
+            for gpu in found
+        ]
+        for found in (precompiled.instances(build)(*arguments), build(*arguments))
+    )
+    assert (ours, len(ours)) == (theirs, count)

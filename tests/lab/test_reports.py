@@ -129,8 +129,8 @@ def test_a_gap_stays_a_gap_in_the_chart_after_its_samples_are_merged(lab, visit)
         (card,) = visit(lab.alice).get(f"/reservations/{reservation.pk}/samples/").json()["cards"]
         times, utilization, memory = card["columns"]
         assert (lines_across(card, reservation.start + timedelta(minutes=20)), times) == (0, sorted(times))
-        # The reading just before the gap is alone in its minute, and so is a dot.
-        assert utilization.count(None) == memory.count(None) in (1, 2)
+        # At each age, one merged sample beside the gap is mostly gap itself, and so is a dot.
+        assert utilization.count(None) == memory.count(None) == 2
         assert min(filter(None, utilization)) > 50
         assert Sample.objects.count() <= most_rows
         assert Sample.objects.aggregate(Sum("observed_seconds"), Sum("busy_seconds")) == sums

@@ -19,7 +19,6 @@ from tests.support.waiting import wait_for
 HERE = Path(__file__).parent
 PROGRAMS = ["qemu-system-x86_64", "libvirtd", "virsh", "qemu-ga", "busybox", "socat", "cpio", "depmod", "xz", "cc"]
 SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-PORT_OFFSETS = {"kvm": 0, "xen": 10}
 FIRST, SECOND, WITH_AUDIO, LARGE = (f"0000:0{bus}:00.0" for bus in (1, 2, 3, 4))
 AUDIO = "0000:03:00.1"
 # Behind one bridge, and so in one IOMMU group.
@@ -40,7 +39,7 @@ def what_is_missing():
 
 class Rig:
     def __init__(self, kind, state, port):
-        self.kind, self.state, self._port = kind, state / kind, port + PORT_OFFSETS[kind]
+        self.kind, self.state, self._port = kind, state / kind, port
         self.uri = f"{'xen' if kind == 'xen' else 'qemu'}+tcp://127.0.0.1:{self._port}/system"
         self._environment = os.environ | {"RIG_STATE": str(state), "RIG_PORT": str(port), "PATH": SEARCH_PATH}
 
@@ -132,7 +131,8 @@ def take_back(driver, uuid, address):
 def running_rig(kind="kvm"):
     """With RIG_STATE set, the rig there is left running, and is used again by the next run."""
     if kept := os.environ.get("RIG_STATE"):
-        rig = Rig(kind, Path(kept), int(os.environ.get("RIG_PORT", 16509)))
+        # Both can be left running.
+        rig = Rig(kind, Path(kept), int(os.environ.get("RIG_PORT", 16509)) + (10 if kind == "xen" else 0))
         if not (rig.state / "host.pid").exists():
             rig.boot()
         rig.connect()
@@ -140,7 +140,7 @@ def running_rig(kind="kvm"):
         yield rig
         return
     with tempfile.TemporaryDirectory(prefix="biocloud-rig-") as state:
-        rig = Rig(kind, Path(state), _four_free_ports() - PORT_OFFSETS[kind])
+        rig = Rig(kind, Path(state), _four_free_ports())
         try:
             rig.boot()
             rig.connect()

@@ -50,8 +50,13 @@ class SimulatedAgent:
         self._closed = True
 
     def _has_something_due(self) -> bool:
-        due = min(self._hello_due, self._sample_due if self._watching else math.inf)
-        return self._closed or bool(self._requests) or self._clock.monotonic() >= due
+        return self._closed or bool(self._requests) or self._owes_hello() or self._owes_sample()
+
+    def _owes_hello(self) -> bool:
+        return self._clock.monotonic() >= self._hello_due
+
+    def _owes_sample(self) -> bool:
+        return bool(self._watching) and self._clock.monotonic() >= self._sample_due
 
     def _vm(self) -> SimulatedVm:
         state = self._host.read()
@@ -92,7 +97,7 @@ class SimulatedAgent:
     def _events(self, vm: SimulatedVm) -> list[dict[str, Any]]:
         now = self._clock.monotonic()
         events: list[dict[str, Any]] = []
-        if now >= self._hello_due:
+        if self._owes_hello():
             self._hello_due = now + HELLO_SECONDS
             events.append(
                 {
@@ -102,7 +107,7 @@ class SimulatedAgent:
                     "watching": self._watching,
                 }
             )
-        if self._watching and now >= self._sample_due:
+        if self._owes_sample():
             # A little early, or the host's own one-second beat would stretch each interval by one.
             self._sample_due = now + self._interval * 0.9
             cards = _visible(vm)

@@ -4,7 +4,7 @@
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 state=${RIG_STATE:-${XDG_CACHE_HOME:-$HOME/.cache}/biocloud-rig}/${kind:?}
-libvirt_port=$((${RIG_PORT:-16509} + ${port_offset:-0}))
+libvirt_port=${RIG_PORT:-16509}
 shell_port=$((libvirt_port + 1))
 mkdir -p "$state/share"
 cd "$state"
