@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
+from typing import NamedTuple
 
 from gpuadmin import inventory, telemetry
 from gpuadmin.agent.protocol import Reading
@@ -18,10 +19,14 @@ from gpuadmin.stock import Stock
 from gpuadmin.survey import Survey
 
 
-def reconcile(
-    host: Host, survey: Survey, agents: Switchboard, dispatcher: Dispatcher, now: datetime
-) -> dict[str, Move]:
-    """Returns, by VM, the moves to begin once the transaction has been committed."""
+class Reconciled(NamedTuple):
+    # By VM, to begin once the transaction has been committed.
+    moves: dict[str, Move]
+    # Every card is where it is wanted, and there is nothing to do but take readings.
+    is_at_rest: bool
+
+
+def reconcile(host: Host, survey: Survey, agents: Switchboard, dispatcher: Dispatcher, now: datetime) -> Reconciled:
     changed = save_changes(host, state=Host.State.REACHABLE, problem="")
     stock = Stock(host)
     changed |= inventory.record_gpus(stock, survey.gpus)
@@ -50,7 +55,8 @@ def reconcile(
     telemetry.record(readings, now)
     if changed:
         announce_change(host)
-    return to_begin
+    are_in_place = all(one.state == Attachment.State.ATTACHED for one in stock.attachments)
+    return Reconciled(to_begin, are_in_place and not changed and not to_begin and not dispatcher.busy)
 
 
 def _record_agent(vm: Vm, agents: Switchboard) -> bool:

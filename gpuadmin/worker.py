@@ -7,7 +7,7 @@ from typing import cast
 
 from django.conf import settings
 
-from gpuadmin import bookkeeping, precompiled
+from gpuadmin import bookkeeping, precompiled, telemetry
 from gpuadmin.agent.switchboard import Switchboard
 from gpuadmin.connections import hand_back_connection
 from gpuadmin.dispatcher import Dispatcher
@@ -143,11 +143,12 @@ class HostWorker:
             now = self._clock.now()
             if self._reconciled_revision is None or not host.reachable:
                 restart_deadlines(host, now)
-            moves = bookkeeping.reconcile(host, contact.survey, contact.agents, self._moves, now)
+            moves, is_at_rest = bookkeeping.reconcile(host, contact.survey, contact.agents, self._moves, now)
             errands = self._errands.settle(host, now)
         self._moves.unrecorded.clear()
         self._reconciled_revision = host.revision
-        self._reconcile_at = min([self._clock.monotonic() + BEAT_SECONDS, *self._moves.rests_end_at()])
+        pause = telemetry.INTERVAL.total_seconds() if is_at_rest else BEAT_SECONDS
+        self._reconcile_at = min([self._clock.monotonic() + pause, *self._moves.rests_end_at()])
         for uuid, move in moves.items():
             self._moves.begin(move, contact.driver, uuid)
         for errand in errands:

@@ -126,6 +126,8 @@ if (document.getElementById("calendar")) {
     eventClick: ({ event }) => {
       if (event.extendedProps.reservation) location.assign(`/reservations/${event.extendedProps.reservation}/`);
     },
+    // A booking is for a VM, which stays on its host.
+    dragConstraint: ({ oldResource, newResource }) => oldResource?.extendedProps.host === newResource?.extendedProps.host,
     eventDragStart: dragging(true),
     eventDragStop: dragging(false),
     eventResizeStart: dragging(true),

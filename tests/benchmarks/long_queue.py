@@ -41,11 +41,10 @@ def measure(lab, waiting, with_quotas):
     random.seed(0)
     # Each lasts longer than any waiter would, so that its release moves the estimates.
     holders = [lab.alice.await_state(lab.alice.reserve(lab.vms["alice"], "7d"), "active") for _ in range(GPUS)]
-    filled = lab.server.manage("shell", "-c", FILL.format(waiting=waiting))
-    assert filled.returncode == 0, filled.stderr
+    lab.server.shell(FILL.format(waiting=waiting))
     if with_quotas:
         quota = "Quota.objects.create(gpus_at_once=4, gpu_hours_a_week=100)"
-        assert lab.server.manage("shell", "-c", quota).returncode == 0
+        lab.server.shell(quota)
 
     with closing(sqlite3.connect(f"file:{lab.server.data_dir}/biocloud.sqlite3?mode=ro", uri=True)) as database:
 

@@ -62,5 +62,4 @@ def measure(client):
 
 
 def _call(server, call):
-    done = server.manage("shell", "-c", f"from tests.benchmarks import history; history.{call}", timeout=1800)
-    assert done.returncode == 0, done.stderr
+    server.shell(f"from tests.benchmarks import history; history.{call}", timeout=1800)

@@ -72,3 +72,19 @@ def test_the_keyboard_alone_books_and_is_asked_about_a_time_that_comes_twice(por
     alice.sees("02:30 CET to 03:30", "dialog").page.get_by_label("What for").press("Enter")
     expect(alice.page.locator("dialog")).to_be_hidden()
     assert portal.alice.list("reservations/")[0]["start"].startswith(f"{sunday}T01:30")
+
+
+def test_a_booking_cannot_be_dragged_onto_another_hosts_row(portal, alice):
+    portal.server.manage("add_host", "other", "sim://other?gpus=1&vms=1")
+    portal.admin.call("PATCH", "gpus/2/", enabled=True)
+    day = (datetime.now(UTC) + timedelta(days=2)).date()
+    portal.alice.reserve(portal.vms["alice"], "4h", start=f"{day}T10:00")
+    page = alice.open(f"/calendar/?date={day}").sees("10:00 to 14:00, booked").page
+    entry, other_row = page.locator(".ec-event").bounding_box(), page.locator(".ec-row-head").last.bounding_box()
+    page.mouse.move(x := entry["x"] + entry["width"] / 2, y := entry["y"] + 10)
+    page.mouse.down()
+    page.mouse.move(x + entry["width"] / 4, y, steps=4)
+    page.mouse.move(x + entry["width"] / 4, other_row["y"] + 12, steps=4)
+    page.mouse.move(x + entry["width"], other_row["y"] + 12, steps=4)
+    page.mouse.up()
+    alice.sees("11:00 to 15:00, which is 4 h", "dialog")

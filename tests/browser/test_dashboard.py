@@ -6,6 +6,7 @@ import pytest
 from filelock import FileLock
 from playwright.sync_api import expect
 
+from portal.audit_search import STRETCH
 from tests.support.browser import Visitor
 from tests.support.server import Server
 from tests.support.waiting import wait_for
@@ -77,9 +78,16 @@ def test_rules_the_queue_records_and_disabling_someone(portal, admin, alice):
         admin.page.get_by_role("link", name="Download as CSV").click()
     assert "\nImaging,0.0" in Path(download.value.path()).read_text()
     admin.press("Audit log").fill(Search="deadline alice").press("Find").finds_it_sound()
-    expect(admin.page.locator("tbody tr")).to_have_text([re.compile(r"reservation.moved_up #3 A deadline")])
+    expect(admin.page.locator("tbody tr")).to_have_text([re.compile(r"Reservation moved up #3 A deadline")])
 
     admin.press("People").press("alice").finds_it_sound().press("Disable").sees("alice is disabled.")
     alice.sees("Sign in", "h1")
     assert portal.alice.http.get("me/").status_code == 401
     portal.admin.await_state({"id": 3}, "finished")
+
+
+def test_a_search_of_the_audit_log_goes_on_by_itself_until_it_finds_something(portal, admin):
+    hay = "AuditEvent(at=timezone.now(), action='policy.changed')"
+    portal.server.shell(f"AuditEvent.objects.bulk_create({hay} for _ in range({2 * STRETCH + 100}))")
+    admin.open("/manage/audit/?q=lab+added").sees("Host added").finds_it_sound()
+    admin.open("/manage/audit/?q=nowhere").sees("Nothing further matches that.")

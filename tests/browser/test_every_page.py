@@ -27,7 +27,7 @@ Webhook.objects.create(name={HOSTILE!r}, url="http://127.0.0.1:1/", kinds=["fail
 def test_every_page_of_a_busy_lab_is_sound_wide_and_light_and_narrow_and_dark(browser, tmp_path):
     with Server(tmp_path, "--demo") as server:
         server.start()
-        assert server.manage("shell", "-c", RENAME, BIOCLOUD_DEMO="1").returncode == 0
+        server.shell(RENAME, BIOCLOUD_DEMO="1")
         with SimulatedHost(cast.HOSTS["cluster"], server.data_dir / "demo/simulator").edit() as state:
             state.vm_named("carol-vm").name = HOSTILE
         for width, scheme in [(1280, "light"), (360, "dark")]:

@@ -46,7 +46,7 @@ def test_a_page_that_loses_its_socket_says_so_reconnects_and_catches_up(portal, 
     expect(alice.offline_notice).to_be_visible()
     alice.release()
     expect(alice.page.get_by_text("The portal did not confirm that.")).to_be_visible()
-    portal.server.manage("shell", "-c", "Reservation.objects.update(label='Changed meanwhile')")
+    portal.server.shell("Reservation.objects.update(label='Changed meanwhile')")
     portal.server.start()
 
     expect(alice.offline_notice).to_be_hidden()

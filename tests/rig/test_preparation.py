@@ -31,7 +31,7 @@ def test_a_vm_that_cannot_use_a_large_card_can_after_preparation(rig, tmp_path, 
     with portal_on(rig.uri, tmp_path, gpu=LARGE) as portal:
         manage, alice, vm = portal.server.manage, portal.alice, rig.vm1
         portal.admin.await_agents()
-        manage("shell", "-c", f"Gpu.objects.filter(address='{LARGE}').update(bar_bytes={GIB})")
+        portal.server.shell(f"Gpu.objects.filter(address='{LARGE}').update(bar_bytes={GIB})")
 
         failed = alice.await_state(alice.reserve(portal.vms["alice"]), "failed")
         assert "has no room for the card's BAR 4. Run `manage.py prepare_vm vm1`." in failed["reason"]

@@ -18,7 +18,7 @@ def test_a_gpu_is_handed_over_while_the_mail_server_and_a_webhook_both_hang(tmp_
         deaf.settimeout(30)
         environment = {"EMAIL_URL": f"smtp://127.0.0.1:{port}", "no_proxy": "*"}
         with portal_on("sim://lab?gpus=1&vms=2&plug_ms=0", tmp_path, **environment) as lab:
-            assert lab.server.manage("shell", "-c", ADD_RECIPIENTS.format(port=port)).returncode == 0
+            lab.server.shell(ADD_RECIPIENTS.format(port=port))
             alices = lab.alice.await_state(lab.alice.reserve(lab.vms["alice"]), "active")
             bobs = lab.bob.reserve(lab.vms["bob"])
             with deaf.accept()[0], deaf.accept()[0]:

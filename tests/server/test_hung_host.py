@@ -11,8 +11,8 @@ pytestmark = pytest.mark.slow
 def test_a_hung_host_stops_no_hand_over_on_another_and_a_lost_call_is_got_past(live):
     set_hanging, set_losing = add_simulated_host(live), add_simulated_host(live, "loses_calls")
     set_losing(True)
-    # Its worker calls it every second.
-    time.sleep(3)
+    # Its worker calls it every 2 s.
+    time.sleep(5)
     set_losing(False)
     set_hanging(True)
     alices, bobs = live.alice.reserve(live.vms["alice"]), live.bob.reserve(live.vms["bob"])

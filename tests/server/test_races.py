@@ -50,7 +50,7 @@ def test_a_gpu_is_handed_over(lab):
 
 def test_bookings_on_two_hosts_cannot_spend_one_quota_twice(lab):
     assert lab.server.manage("add_host", "other", "sim://other?gpus=1&vms=1&plug_ms=0").returncode == 0
-    assert lab.server.manage("shell", "-c", "Quota.objects.create(gpus_at_once=1)").returncode == 0
+    lab.server.shell("Quota.objects.create(gpus_at_once=1)")
     gpu, vm = lab.admin.list("gpus/")[-1], lab.admin.list("vms/")[-1]
     lab.admin.call("PATCH", f"gpus/{gpu['id']}/", enabled=True)
     lab.admin.call("PATCH", f"vms/{vm['id']}/", owner="alice")

@@ -35,7 +35,7 @@ def deaf_libvirtd():
 
         def add_to(portal):
             uri = f"qemu+tcp://127.0.0.1:{listener.getsockname()[1]}/system"
-            assert portal.server.manage("shell", "-c", ADD_HOST.format(uri=uri)).returncode == 0
+            portal.server.shell(ADD_HOST.format(uri=uri))
             accepted.append(listener.accept()[0])
             wait_for(lambda: accepted[-1].recv(4096), "libvirt's first call")
 

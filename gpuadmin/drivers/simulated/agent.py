@@ -108,7 +108,7 @@ class SimulatedAgent:
                 }
             )
         if self._owes_sample():
-            # A little early, or the host's own one-second beat would stretch each interval by one.
+            # A little early, or the host's own beat would stretch each interval by one.
             self._sample_due = now + self._interval * 0.9
             cards = _visible(vm)
             readings = [self._reading(path, cards[path], vm) for path in self._watching if path in cards]

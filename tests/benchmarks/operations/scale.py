@@ -8,7 +8,7 @@ from tests.benchmarks.operations.lab import GPUS_A_HOST, running_lab
 from tests.benchmarks.operations.pages import open_pages, time_a_change
 from tests.benchmarks.operations.processes import CpuMeter, megabytes
 
-CHANGES = 30
+CHANGES = 60
 HAND_OVER_SECONDS = 5
 STALLED_PAGES = 10
 
