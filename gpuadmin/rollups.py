@@ -22,7 +22,6 @@ class Tier(NamedTuple):
 
 # Midnight falls on a quarter of an hour in every zone, so no sample straddles two days.
 TIERS = [Tier(0, timedelta(minutes=30)), Tier(60, timedelta(days=2)), Tier(900, timedelta(days=180))]
-SPANS = [tier.span_seconds for tier in TIERS]
 
 
 def roll_up(now: datetime) -> bool:
