@@ -132,7 +132,7 @@ if (document.getElementById("calendar")) {
     eventDragStop: dragging(false),
     eventResizeStart: dragging(true),
     eventResizeStop: dragging(false),
-    eventDrop: (info) => move(info, { start: clockTime(info.event.start) }),
+    eventDrop: (info) => (info.event.start - info.oldEvent.start ? move(info, { start: clockTime(info.event.start) }) : info.revert()),
     eventResize: (info) => move(info, { until: clockTime(info.event.end) }),
   });
 

@@ -81,10 +81,11 @@ def test_a_booking_cannot_be_dragged_onto_another_hosts_row(portal, alice):
     portal.alice.reserve(portal.vms["alice"], "4h", start=f"{day}T10:00")
     page = alice.open(f"/calendar/?date={day}").sees("10:00 to 14:00, booked").page
     entry, other_row = page.locator(".ec-event").bounding_box(), page.locator(".ec-row-head").last.bounding_box()
-    page.mouse.move(x := entry["x"] + entry["width"] / 2, y := entry["y"] + 10)
-    page.mouse.down()
-    page.mouse.move(x + entry["width"] / 4, y, steps=4)
-    page.mouse.move(x + entry["width"] / 4, other_row["y"] + 12, steps=4)
-    page.mouse.move(x + entry["width"], other_row["y"] + 12, steps=4)
-    page.mouse.up()
+    x, own_row = entry["x"] + entry["width"] / 2, entry["y"] + 10
+    for hours, row in [(3, other_row["y"] + 12), (1, own_row)]:
+        page.mouse.move(x, own_row)
+        page.mouse.down()
+        page.mouse.move(x + entry["width"] * hours / 4, row, steps=8)
+        page.mouse.up()
+    # A dialog from the first drag would have taken the second.
     alice.sees("11:00 to 15:00, which is 4 h", "dialog")

@@ -87,7 +87,7 @@ def test_rules_the_queue_records_and_disabling_someone(portal, admin, alice):
 
 
 def test_a_search_of_the_audit_log_goes_on_by_itself_until_it_finds_something(portal, admin):
-    hay = "AuditEvent(at=timezone.now(), action='policy.changed')"
-    portal.server.shell(f"AuditEvent.objects.bulk_create({hay} for _ in range({2 * STRETCH + 100}))")
+    hay = f"(AuditEvent(at=timezone.now(), action='policy.changed') for _ in range({2 * STRETCH + 100}))"
+    portal.server.shell(f"from django.utils import timezone; AuditEvent.objects.bulk_create({hay})")
     admin.open("/manage/audit/?q=lab+added").sees("Host added").finds_it_sound()
     admin.open("/manage/audit/?q=nowhere").sees("Nothing further matches that.")
