@@ -49,7 +49,7 @@ class Precompiled(Generic[Row]):
         if not positions.keys() <= set(parameters):
             raise TypeError("An argument of a precompiled query was changed, or not used.")
         converters = [
-            (position, convert, column)
+            (position, _in_utc if _is_sqlite_datetime(convert) else convert, column)
             for position, (functions, column) in compiler.get_converters([one for one, *_ in compiler.select]).items()
             for convert in functions
         ]
@@ -118,6 +118,16 @@ def _instance_maker(compiler: Any, info: Any) -> Callable[[Sequence[object]], An
         return instance
 
     return make
+
+
+def _is_sqlite_datetime(convert: Any) -> bool:
+    return bool(convert.__module__.startswith("django.db.backends.sqlite3") and "datetimefield" in convert.__name__)
+
+
+def _in_utc(value: datetime | str, *_: object) -> datetime:
+    """What Django's converter does in several calls. A subquery's column comes as text."""
+    naive = datetime.fromisoformat(value) if isinstance(value, str) else value
+    return datetime.combine(naive, naive.time(), UTC)
 
 
 def _padded(ids: list[Scalar]) -> list[Scalar]:

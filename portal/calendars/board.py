@@ -12,6 +12,7 @@ from typing import Any
 from django.db.models import Q
 
 from gpuadmin.models import Gpu
+from gpuadmin.precompiled import Precompiled
 from portal.models import HOLDING_STATES, MaintenanceWindow, Reservation, State
 from portal.planning.pools import Need, Span
 from portal.timeline.reading import card_of
@@ -22,7 +23,17 @@ ESTIMATES_SHOWN = 100
 FIELDS = ("pk", "user_id", "user__username", "label")
 
 
-@dataclass
+_cards: Precompiled[tuple[Any, ...]] = Precompiled(
+    lambda since, until: (
+        Reservation.objects.filter(Q(start__lt=until) | Q(state__in=HOLDING_STATES, start=None), end__gt=since)
+        .order_by()
+        .values_list(*FIELDS, "state", "start", "end", "attachments__gpu")
+    ),
+    tuple,
+)
+
+
+@dataclass(slots=True)
 class Entry:
     # A reservation's state, or "maintenance".
     kind: str
@@ -73,12 +84,8 @@ def _maintenance(gpus: Sequence[Gpu], shown: Span) -> Iterator[Entry]:
 
 
 def _begun(gpu_ids: set[int], shown: Span, now: datetime) -> list[Entry]:
-    held = Q(start__lt=shown.end) | Q(state__in=HOLDING_STATES, start=None)
-    cards = Reservation.objects.filter(held, end__gt=shown.start).order_by()
     entries: dict[int, Entry] = {}
-    for pk, user, name, label, state, start, end, gpu in cards.values_list(
-        *FIELDS, "state", "start", "end", "attachments__gpu"
-    ):
+    for pk, user, name, label, state, start, end, gpu in _cards(*shown):
         if gpu in gpu_ids:
             entries.setdefault(pk, Entry(state, start or now, end, [], pk, user, name, label)).gpu_ids.append(gpu)
     return list(entries.values())

@@ -56,7 +56,10 @@ def entries(request: HttpRequest, user: User) -> HttpResponse:
     zone = timezone.get_current_timezone()
     shown = Span(start_of(first, zone), start_of(last + timedelta(days=1), zone))
     gpus = [gpu for gpu in _gpus() if request.GET.get("host", "") in ("", str(gpu.host_id))]
-    return JsonResponse([_event(one, user, zone) for one in board.lay_out(gpus, shown, timezone.now())], safe=False)
+    # Read once: a request's user is a lazy proxy, and a week has thousands of entries.
+    viewer = user.pk, user.is_staff, zone
+    events = [_event(one, *viewer) for one in board.lay_out(gpus, shown, timezone.now())]
+    return JsonResponse(events, safe=False, json_dumps_params={"separators": (",", ":"), "check_circular": False})
 
 
 @require_safe
@@ -72,10 +75,10 @@ def _gpus() -> QuerySet[Gpu]:
     return Gpu.objects.filter(Q(enabled=True, present=True) | Q(pk__in=held)).order_by("host__name", "model", "address")
 
 
-def _event(entry: board.Entry, user: User, zone: tzinfo) -> dict[str, Any]:
+def _event(entry: board.Entry, user_id: int, is_staff: bool, zone: tzinfo) -> dict[str, Any]:
     """As EventCalendar takes it. Its times are what the user's clocks show, since it knows no named zones."""
-    is_own = entry.user_id == user.pk
-    may_open = entry.reservation_id is not None and (is_own or user.is_staff)
+    is_own = entry.user_id == user_id
+    may_open = entry.reservation_id is not None and (is_own or is_staff)
     if entry.reservation_id is None:
         title = f"Maintenance: {entry.label}"
     else:
