@@ -3,6 +3,7 @@
 import random
 import statistics
 import time
+from contextlib import contextmanager
 
 from tests.benchmarks.operations.lab import GPUS_A_HOST, running_lab
 from tests.benchmarks.operations.pages import open_pages, time_a_change
@@ -29,23 +30,42 @@ def _fan_out(title, hosts, people, workers=0):
             # The hosts that are measured keep their holders, so that a request there must queue.
             measured = busy[: len(busy) // 2]
             with lab.handing_over([one for one in held if one[0].host not in measured], HAND_OVER_SECONDS):
-                _measure("about 2 s apart", lab, measured, pages, pause=2)
-                with open_pages(lab, lab.people[:STALLED_PAGES], stalled=True):
-                    _measure(f"the same, beside {STALLED_PAGES} that never read", lab, measured, pages, pause=2)
-                _measure("about 0.5 s apart", lab, measured, pages, pause=0.5)
+                _measure_with_and_without_stalled_pages(lab, measured, pages)
+                with _watching(lab, pages):
+                    _report("about 0.5 s apart", _time_changes(lab, measured, pages, random.Random(0), CHANGES, 0.5))
 
 
-def _measure(title, lab, hosts, pages, pause):
-    chance, meter, slowest = random.Random(0), CpuMeter(lab.server), []
-    began, renewals = time.monotonic(), [page.renewals for page in pages]
-    for _ in range(CHANGES):
+def _measure_with_and_without_stalled_pages(lab, hosts, pages):
+    """In turns, each going first as often as the other, so that a machine that drifts affects both alike."""
+    chance, alone, beside = random.Random(0), [], []
+    with _watching(lab, pages):
+        for are_stalled in (False, True, True, False, True, False, False, True):
+            with open_pages(lab, lab.people[: STALLED_PAGES * are_stalled], stalled=True):
+                (beside if are_stalled else alone).extend(_time_changes(lab, hosts, pages, chance, CHANGES // 4, 2))
+        _report("about 2 s apart", alone)
+        _report(f"the same, beside {STALLED_PAGES} that never read", beside)
+
+
+def _time_changes(lab, hosts, pages, chance, count, pause):
+    """For each, the milliseconds until the last page had it."""
+    for _ in range(count):
         time.sleep(pause * chance.uniform(0.7, 1.3))
         person = chance.choice(lab.hosts[chance.choice(hosts)][GPUS_A_HOST:])
         # In a large lab, people are shown the hosts of their own VMs.
         shown = [page for page in pages if len(lab.hosts) <= 8 or page.person.host == person.host]
-        slowest.append(1000 * max(time_a_change(lab, person, shown)))
+        yield 1000 * max(time_a_change(lab, person, shown))
+
+
+def _report(title, timings):
+    slowest = list(timings)
     p95 = statistics.quantiles(slowest, n=20)[-1]
     print(f"  {title}: to the last page, median {statistics.median(slowest):.0f} ms, p95 {p95:.0f} ms")
+
+
+@contextmanager
+def _watching(lab, pages):
+    meter, began, renewals = CpuMeter(lab.server), time.monotonic(), [page.renewals for page in pages]
+    yield
     renewals = statistics.median(page.renewals - before for page, before in zip(pages, renewals, strict=True))
     print(f"    the median page's readings were renewed every {(time.monotonic() - began) / renewals:.1f} s")
     print(
