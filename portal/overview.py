@@ -138,12 +138,15 @@ _reservations = precompiled.instances(lambda ids: Reservation.objects.filter(pk_
 
 
 def gpu_statuses(gpus: Iterable[Gpu], now: datetime) -> list[GpuStatus]:
-    gpus = list(gpus)
+    return _statuses(list(gpus), _windows(now), now)
+
+
+def _statuses(gpus: list[Gpu], windows: list[MaintenanceWindow], now: datetime) -> list[GpuStatus]:
     attachments = {attachment.gpu_id: attachment for attachment in _held([gpu.pk for gpu in gpus])}
     ids = [attachment.pk for attachment in attachments.values()]
     holders = {link.attachment_id: link.reservation for link in _links(ids)}
     latest = {pk: points[-1] for pk, points in telemetry.readings_since(ids, now - telemetry.FRESH_FOR).items()}
-    in_force = [window for window in _windows(now) if window.start <= now]
+    in_force = [window for window in windows if window.start <= now]
     statuses = []
     for gpu in gpus:
         window = next((one for one in in_force if one.host_id == gpu.host_id and one.gpu_id in (None, gpu.pk)), None)
@@ -159,7 +162,7 @@ def look_at_hosts(hosts: Sequence[Host], now: datetime) -> list[HostOverview]:
     gpus, heads, windows = _gpus([*by_id]), _heads([*by_id]), _windows(now)
     for gpu in gpus:
         gpu.host = by_id[gpu.host_id]
-    shown = [status for status in gpu_statuses(gpus, now) if status.gpu.enabled or status.attachment]
+    shown = [status for status in _statuses(gpus, windows, now) if status.gpu.enabled or status.attachment]
     waiting = {one.pk: one for one in _reservations([head.pk for head in heads])}
     heads_of = defaultdict(list)
     for head in heads:
