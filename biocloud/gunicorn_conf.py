@@ -11,12 +11,14 @@ class Worker(UvicornWorker):  # type: ignore[misc]
         "lifespan": "on",
         "ws_max_size": 4096,
         "ws_per_message_deflate": False,
+        # A sleeping laptop's socket never closes, and the scheduler is told to stop only after this wait.
+        "timeout_graceful_shutdown": 5,
     }
 
 
 wsgi_app = "biocloud.asgi:application"
 # gunicorn's own ASGI worker waits out its whole timeout on one open socket, and never calls disconnect().
 worker_class = "biocloud.gunicorn_conf.Worker"
-graceful_timeout = 10
+graceful_timeout = 15
 loglevel = "warning"
 control_socket_disable = True

@@ -74,6 +74,7 @@ class Scheduler:
             self._term.end(patience=STOP_SECONDS)
             if self._charge.is_in_force():
                 SchedulerHeartbeat.objects.all().delete()
+            logger.info("This scheduler has stopped.")
         # The lock is kept until the process ends, since a move may still be under way.
 
     def take_charge(self) -> bool:

@@ -1,8 +1,6 @@
 """Many open home pages, as their sockets."""
 
 import asyncio
-import re
-import socket
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -10,9 +8,9 @@ from contextlib import contextmanager, suppress
 from websockets.asyncio.client import connect
 from websockets.exceptions import WebSocketException
 
+from tests.support.sockets import narrow_connection, queue_in
 from tests.support.waiting import wait_for
 
-WAITING = re.compile(r'id="waiting-(\d+)"')
 RECONNECT_SECONDS = 1
 
 
@@ -37,19 +35,14 @@ class Page:
                     async for message in connection:
                         self.is_drawn |= bool(message)
                         self.renewals += f'id="host-{self.person.host}"' in message
-                        if (queue := message.find('<section id="queue"')) >= 0:
+                        if (listed := queue_in(message)) is not None:
                             now = time.perf_counter()
-                            listed = map(int, WAITING.findall(message, queue))
                             self.showing = {pk: self.showing.get(pk, now) for pk in listed}
             await asyncio.sleep(RECONNECT_SECONDS)
 
     async def stall(self):
         """Connects with a tiny buffer, and never reads."""
-        host, port = self._url.removeprefix("http://").split(":")
-        narrow = socket.socket()
-        narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        narrow.connect((host, int(port)))
-        connection = await self._connect(sock=narrow, compression=None)
+        connection = await self._connect(sock=narrow_connection(self._url), compression=None)
         connection.transport.pause_reading()
         self.is_drawn = True
         try:
