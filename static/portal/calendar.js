@@ -9,6 +9,8 @@ if (document.getElementById("calendar")) {
   const board = JSON.parse(document.getElementById("board").textContent);
   const dark = matchMedia("(prefers-color-scheme: dark)");
   let isDragging = false;
+  let isPressed = false;
+  let isCalledOff = false;
   let hasOpened = false;
   let shownStamp, focusedEntry;
 
@@ -47,6 +49,7 @@ if (document.getElementById("calendar")) {
   };
 
   const openForm = async (url, values = {}) => {
+    if (isCalledOff) return;
     document.getElementById("dialog-body").replaceChildren();
     await htmx.ajax("GET", `${url}?${new URLSearchParams(values)}`, { source: dialog, target: "#dialog-body" });
     if (!dialog.open && dialog.querySelector("form")) dialog.showModal();
@@ -124,7 +127,7 @@ if (document.getElementById("calendar")) {
       book(start, end, resource);
     },
     eventClick: ({ event }) => {
-      if (event.extendedProps.reservation) location.assign(`/reservations/${event.extendedProps.reservation}/`);
+      if (event.extendedProps.reservation && !isCalledOff) location.assign(`/reservations/${event.extendedProps.reservation}/`);
     },
     // A booking is for a VM, which stays on its host.
     dragConstraint: ({ oldResource, newResource }) => oldResource?.extendedProps.host === newResource?.extendedProps.host,
@@ -135,6 +138,18 @@ if (document.getElementById("calendar")) {
     eventDrop: (info) => (info.event.start - info.oldEvent.start ? move(info, { start: clockTime(info.event.start) }) : info.revert()),
     eventResize: (info) => move(info, { until: clockTime(info.event.end) }),
   });
+
+  // EventCalendar cannot call a drag off, so Escape ends it as a drop would, and the drop is ignored.
+  element.addEventListener("pointerdown", () => (isPressed = true), { capture: true });
+  document.addEventListener("keydown", ({ key }) => {
+    if (key !== "Escape" || !isPressed) return;
+    isCalledOff = true;
+    element.dispatchEvent(new PointerEvent("pointerup", { isPrimary: true, bubbles: true }));
+  });
+  for (const ending of ["pointerup", "pointercancel"]) {
+    // After the click that follows.
+    document.addEventListener(ending, ({ isTrusted }) => isTrusted && setTimeout(() => (isPressed = isCalledOff = false)));
+  }
 
   const refresh = () => {
     if (isDragging || document.getElementById("live").dataset.connected === "false") return;

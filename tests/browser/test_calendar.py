@@ -9,13 +9,15 @@ from tests.support.browser import Visitor
 pytestmark = pytest.mark.browser
 
 
-def drag(visitor, from_hour, to_hour):
+def drag(visitor, from_hour, to_hour, then_press=None):
     """Along the first row of the day view."""
     page = visitor.page
     day, row = (page.locator(part).first.bounding_box() for part in (".ec-body .ec-day", ".ec-row-head"))
     page.mouse.move(day["x"] + day["width"] * from_hour / 24, y := row["y"] + 12)
     page.mouse.down()
     page.mouse.move(day["x"] + day["width"] * to_hour / 24, y, steps=8)
+    if then_press:
+        page.keyboard.press(then_press)
     page.mouse.up()
 
 
@@ -89,3 +91,18 @@ def test_a_booking_cannot_be_dragged_onto_another_hosts_row(portal, alice):
         page.mouse.up()
     # A dialog from the first drag would have taken the second.
     alice.sees("11:00 to 15:00, which is 4 h", "dialog")
+
+
+def test_escape_calls_a_drag_off(portal, alice):
+    day = (datetime.now(UTC) + timedelta(days=2)).date()
+    portal.alice.reserve(portal.vms["alice"], "4h", start=f"{day}T10:00")
+    page = alice.open(f"/calendar/?date={day}").sees("10:00 to 14:00, booked").page
+    before, asked = page.locator(".ec-event").bounding_box(), []
+    page.on("request", lambda request: "/reservations/" in request.url and asked.append(request.url))
+    for from_hour, to_hour in [(11.1, 12.1), (16.1, 19.1)]:
+        drag(alice, from_hour, to_hour, then_press="Escape")
+        expect(page.locator(".ec-event")).to_have_count(1)
+        assert page.locator(".ec-event").bounding_box() == before
+    drag(alice, 11.1, 13.1)
+    alice.sees("12:00 to 16:00, which is 4 h", "dialog")
+    assert asked[0].endswith(f"/move/?start={day}T12%3A00")
