@@ -52,7 +52,7 @@ class VmStatus:
 
 def vm_statuses(vms: QuerySet[Vm], now: datetime) -> list[VmStatus]:
     found = vms.exclude(state=Vm.State.MISSING)
-    held = Counter(Attachment.objects.open().order_by().values_list("vm_id", flat=True))
+    held = Counter(Attachment.objects.open().filter(vm__in=found).order_by().values_list("vm_id", flat=True))
     asked = Errand.objects.filter(vm__in=found, kind__in=UNDER_WAY, expires_at__gt=now).order_by("pk")
     latest = {errand.vm_id: errand for errand in asked}
     return [VmStatus(vm, held[vm.pk], latest.get(vm.pk)) for vm in found.select_related("host", "owner")]

@@ -35,6 +35,20 @@ class Rows(NamedTuple):
     older: int | None
 
 
+class Offer(NamedTuple):
+    """A button in a refusal, which asks for what would be accepted."""
+
+    label: str
+    url: str
+    values: dict[str, str]
+
+
+class RefusalWithOffer(Refusal):
+    def __init__(self, refusal: Refusal, offer: Offer) -> None:
+        super().__init__(str(refusal))
+        self.offer = offer
+
+
 def for_members(methods: list[str] = READ) -> Callable[[View], View]:
     """The view is given the signed-in user after the request."""
 
@@ -70,22 +84,24 @@ def button(act: Callable[..., str]) -> View:
 
     @wraps(act)
     def pressed(request: HttpRequest, *args: object, **arguments: object) -> HttpResponse:
+        offer = None
         try:
             text, level = act(request, *args, **arguments), messages.SUCCESS
         except (NotFound, Forbidden):
             raise
         except Refusal as refusal:
             text, level = str(refusal), messages.ERROR
+            offer = refusal.offer if isinstance(refusal, RefusalWithOffer) else None
         if "X-Live" in request.headers:
-            return toast(request, text, is_error=level == messages.ERROR)
+            return toast(request, text, is_error=level == messages.ERROR, offer=offer)
         messages.add_message(request, level, text)
         return HttpResponse(headers={"HX-Refresh": "true"}) if from_htmx(request) else redirect("home")
 
     return pressed
 
 
-def toast(request: HttpRequest, text: str, *, is_error: bool = False) -> HttpResponse:
-    response = render(request, "portal/parts/toast.html", {"text": text, "is_error": is_error})
+def toast(request: HttpRequest, text: str, *, is_error: bool = False, offer: Offer | None = None) -> HttpResponse:
+    response = render(request, "portal/parts/toast.html", {"text": text, "is_error": is_error, "offer": offer})
     response["HX-Retarget"], response["HX-Reswap"] = "#toasts", "innerHTML"
     if not is_error:
         response["HX-Trigger"] = "changed"

@@ -10,14 +10,16 @@ from django.utils import timezone
 from gpuadmin import rollups
 from portal import access, charts
 from portal.actions import reservations
+from portal.durations import describe_duration
 from portal.forms.reservations import ExtensionForm, TimeForm
 from portal.live.fragments import Subject
 from portal.models import State
 from portal.moments import describe_moment
-from portal.refusals import Invalid
-from portal.views.common import POST, button, for_members, show_live
+from portal.refusals import Conflict, Invalid
+from portal.views.common import POST, Offer, RefusalWithOffer, button, for_members, show_live
 
-RECENT = timedelta(minutes=10)
+MINUTE = timedelta(minutes=1)
+RECENT = 10 * MINUTE
 
 
 @for_members()
@@ -52,7 +54,15 @@ def extend(request: HttpRequest, user: User, reservation_id: int) -> str:
     form = ExtensionForm(request.POST)
     if not form.is_valid():
         raise Invalid(str(form.errors["by"][0]))
-    extended = reservations.extend(user, reservation_id, form.cleaned_data["by"], now=timezone.now())
+    try:
+        extended = reservations.extend(user, reservation_id, form.cleaned_data["by"], now=timezone.now())
+    except Conflict as refusal:
+        end, latest_end = access.get_reservation(user, reservation_id).shown_end, refusal.hints.get("latest_end")
+        minutes = (latest_end - end) // MINUTE if end and latest_end else 0
+        if minutes < 1:
+            raise
+        offer = Offer(f"Add {describe_duration(minutes * MINUTE)} instead", request.path, {"by": f"{minutes} min"})
+        raise RefusalWithOffer(refusal, offer) from refusal
     return f"Extended until {describe_moment(extended.shown_end or timezone.now())}."
 
 

@@ -19,6 +19,18 @@ def test_one_click_gets_extends_and_releases_a_gpu_and_another_browser_sees_each
     assert (alice.questions, alice.loads, bob.loads) == ([], 0, 0)
 
 
+def test_an_extension_that_does_not_fit_offers_what_does(portal, alice):
+    held = portal.alice.await_state(portal.alice.reserve(portal.vms["alice"]), "active")
+    booked_from = datetime.fromisoformat(held["end"]) + timedelta(minutes=25, seconds=30)
+    portal.bob.reserve(portal.vms["bob"], start=booked_from.isoformat())
+    alice.press("Add 1 h").sees("The GPU is booked next.").finds_it_sound()
+    alice.press("Add 25 min instead").sees("Extended until")
+    assert portal.alice.list("reservations/")[0]["duration"] == 85 * 60
+    alice.page.reload()
+    alice.press("Add 1 h").sees("The GPU is booked next.")
+    expect(alice.page.get_by_role("button", name="instead")).to_have_count(0)
+
+
 def test_pressing_reserve_twice_asks_once(portal, alice):
     alice.fill(For_how_long="2h").page.get_by_role("button", name="Reserve", exact=True).focus()
     alice.page.evaluate("""() => [0, 300].forEach((ms) => setTimeout(() => document.activeElement.click(), ms))""")
