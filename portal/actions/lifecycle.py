@@ -15,7 +15,7 @@ from portal.moments import describe_moment
 from portal.timeline import recent_use
 
 STEP_FIELDS = (
-    *("state", "reason", "outcome", "start", "end", "ended_at"),
+    *("state", "reason", "outcome", "start", "end", "ended_at", "ended_by_owner"),
     *("queue_position", "estimated_start", "early_drain_at", "reclaimable_at"),
 )
 
@@ -71,6 +71,7 @@ def end(
     began = reservation.state == State.ACTIVE
     outcome = State.FAILED if failed else State.FINISHED if began else State.CANCELLED
     reservation.ended_at = now
+    reservation.ended_by_owner = actor is not None and actor.pk == reservation.user_id
     if failed:
         notify(reservation, Notice.Kind.FAILED, reason, now)
     if reservation.state in WAITING_STATES:

@@ -120,7 +120,7 @@ class ReservationOutput(TimelineEntryOutput):
                 "idle_exempt",
                 "lease_seconds",
             ),
-            *("created_at", "reason", "drain_at", "version", "gpus", "failures", "charged_seconds"),
+            *("created_at", "reason", "ended_by_owner", "drain_at", "version", "gpus", "failures", "charged_seconds"),
         ]
 
     def get_failures(self, reservation: Reservation) -> list[str]:

@@ -347,6 +347,7 @@ class Migration(migrations.Migration):
                 ("start", models.DateTimeField(blank=True, null=True)),
                 ("end", models.DateTimeField(blank=True, db_index=True, null=True)),
                 ("ended_at", models.DateTimeField(blank=True, db_index=True, null=True)),
+                ("ended_by_owner", models.BooleanField(default=False)),
                 ("auto_extended_by", models.DurationField(default=datetime.timedelta)),
                 ("early_drain_at", models.DateTimeField(blank=True, null=True)),
                 ("reclaimable_at", models.DateTimeField(blank=True, null=True)),

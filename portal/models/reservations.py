@@ -103,6 +103,7 @@ class Reservation(models.Model):
     end = models.DateTimeField(null=True, blank=True, db_index=True)
     # When it was released, cancelled or failed, whether or not it had begun.
     ended_at = models.DateTimeField(null=True, blank=True, db_index=True)
+    ended_by_owner = models.BooleanField(default=False)
     # The part of its duration that it was given unasked.
     auto_extended_by = models.DurationField(default=timedelta)
     # Set while its drain has to begin before its end, for the sake of a booking or of maintenance.

@@ -25,6 +25,7 @@ def test_it_passes_on_input_output_and_the_exit_code_and_releases(live):
     assert done.stderr.endswith("trouble\n")
     ended = await_released(live.alice)
     assert (ended["duration"], ended["label"], ended["reason"]) == (7200, "sh", "Released by alice.")
+    assert ended["ended_by_owner"]
 
 
 def test_two_tasks_in_one_vm_each_see_only_their_own_card_and_end_separately(live, start):

@@ -180,4 +180,4 @@ def test_each_step_is_audited_with_whoever_took_it(lab):
         ("reservation.releasing", "admin"),
         ("reservation.finished", None),
     ]
-    assert fresh(reservation).reason == "Released by admin."
+    assert (fresh(reservation).reason, fresh(reservation).ended_by_owner) == ("Released by admin.", False)

@@ -39,6 +39,7 @@ def test_a_reservation_from_request_to_finish(lab, api):
         "created_at": "2027-03-01T09:00:00Z",
         "state": "active",
         "reason": "It ends at 2027-03-01 10:30 UTC. Someone is waiting for the GPU.",
+        "ended_by_owner": False,
         "booked_start": None,
         "auto_extend": True,
         "idle_exempt": False,

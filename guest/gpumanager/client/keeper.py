@@ -71,6 +71,4 @@ class Keeper:
 
 
 def ending_of(reservation: dict[str, Any]) -> str:
-    """Nothing if its owner ended it."""
-    by_owner = reservation["reason"] in (f"{verb} by {reservation['user']}." for verb in ("Released", "Cancelled"))
-    return "" if by_owner else f"The reservation has ended. {reservation['reason']}"
+    return "" if reservation["ended_by_owner"] else f"The reservation has ended. {reservation['reason']}"

@@ -99,10 +99,8 @@ class Reservation(Record):
     def describe(self) -> str:
         """Where it stands, in a sentence or two."""
         if self.state == "queued":
-            if self.reason == "About to start.":
-                return self.reason
             expected = ""
-            if start := self.estimated_start:
+            if (start := self.estimated_start) and start > datetime.now(timezone.utc):
                 expected = f" Expected at about {show_moment(start)}."
             return f"Number {self.queue_position} in the queue. {self.reason}{expected}"
         if self.state == "booked":
