@@ -84,3 +84,10 @@ def test_requirements_txt_pins_each_dependency_within_its_range():
     pinned = {canonicalize_name(pin.name): str(pin.specifier).removeprefix("==") for pin in pins}
     for wanted in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]):
         assert pinned[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
+@pytest.mark.slow
+def test_pip_accepts_the_guides_own_command():
+    """pip refuses constraints that name an extra, which it takes as requirements."""
+    command = re.search(r"(?m)^sudo /opt/biocloud/bin/pip (.*)", (ROOT / "docs/deploying.md").read_text())[1]
+    subprocess.run([*PIP, *command.split(), "--dry-run", "--no-index", "--no-build-isolation"], cwd=ROOT, check=True)
