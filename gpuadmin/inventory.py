@@ -71,8 +71,7 @@ def recall_strays(stock: Stock, found: Mapping[str, VmInfo], now: datetime) -> b
         for address in vm.ours - accounted_for:
             stays = Attachment.objects.filter(gpu__host=host, gpu__address=address, gpu__present=True, vm__uuid=vm.uuid)
             # With no earlier stay on record, it is the work of some other BioCloud, and not ours to undo.
-            # And a saved XML can have been copied from a live one, with our alias in it.
-            if (last := stays.last()) and last.gpu.enabled and last.gpu.saved_in_id is None:
+            if (last := stays.last()) and _could_land_late(last, host):
                 Attachment.objects.create(
                     gpu=last.gpu,
                     vm=last.vm,
@@ -85,3 +84,11 @@ def recall_strays(stock: Stock, found: Mapping[str, VmInfo], now: datetime) -> b
                 )
                 changed = True
     return changed
+
+
+def _could_land_late(stay: Attachment, host: Host) -> bool:
+    """If not, the card was given out in a time that the records have lost, and a job may be running on it."""
+    if stay.usable_at or (host.restored_at and stay.created_at < host.restored_at):
+        return False
+    # A saved XML can have been copied from a live one, with our alias in it.
+    return stay.gpu.enabled and stay.gpu.saved_in_id is None

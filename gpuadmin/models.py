@@ -24,6 +24,8 @@ class Host(models.Model):
     problem = models.TextField(blank=True)
     # Counts changes to anything on this host, so that other processes notice them with one query.
     revision = models.BigIntegerField(default=0)
+    # When its records last came from a backup. What was done between the two is not in them.
+    restored_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         ordering = ["name"]

@@ -35,6 +35,7 @@ class Migration(migrations.Migration):
                 ),
                 ("problem", models.TextField(blank=True)),
                 ("revision", models.BigIntegerField(default=0)),
+                ("restored_at", models.DateTimeField(blank=True, null=True)),
             ],
             options={
                 "ordering": ["name"],

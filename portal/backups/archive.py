@@ -48,10 +48,10 @@ def write(path: Path, now: datetime) -> None:
         draft.rename(path)
 
 
-def restore(path: Path) -> str:
+def restore(path: Path, now: datetime) -> str:
     """Returns the secret key that the lab had."""
     if User.objects.exists() or Host.objects.exists():
-        raise Conflict("This lab is not empty. Point BIOCLOUD_DATA_DIR, or DATABASE_URL, at a new one.")
+        raise Conflict(f"This lab is not empty. Move {settings.DATA_DIR / DATABASE}* away, or name a new DATABASE_URL.")
     with tempfile.TemporaryDirectory(dir=settings.DATA_DIR) as folder:
         files = _unpack(path, Path(folder))
         with opened(Path(folder, DATABASE)) as backup:
@@ -59,6 +59,7 @@ def restore(path: Path) -> str:
             # Nothing that was under way then should happen now.
             for model in (Errand, SchedulerHeartbeat, WebHeartbeat):
                 model.objects.using(backup).all().delete()
+            Host.objects.using(backup).update(restored_at=now)
             copy_rows(backup, DEFAULT_DB_ALIAS)
         key = Path(folder, KEY).read_text()
         for name in files:

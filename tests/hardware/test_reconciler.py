@@ -6,7 +6,7 @@ from django.db import IntegrityError, transaction
 from gpuadmin import attachments
 from gpuadmin.drivers.interface import Power
 from gpuadmin.drivers.simulated.agent import SimulatedAgent
-from gpuadmin.models import Attachment, Sample
+from gpuadmin.models import Attachment, Host, Sample
 from portal.actions import hardware, reservations
 from tests.support.lab import attachment_of, fresh
 
@@ -182,11 +182,20 @@ def test_an_interrupted_attach_is_not_a_failure(lab, interruption):
     assert fresh(reservation).state == "active"
 
 
-def test_an_attach_that_lands_after_it_was_given_up_is_taken_back(lab, alices):
+@pytest.mark.parametrize(
+    ("was_given_up", "restored", "state"), [(True, False, "free"), (False, False, "external"), (True, True, "external")]
+)
+def test_a_card_of_ours_that_turns_up_is_taken_back_only_if_its_attach_was_given_up(
+    lab, alices, was_given_up, restored, state
+):
     lab.release(alices)
+    if was_given_up:
+        Attachment.objects.update(usable_at=None)
+    lab.wait(seconds=1)
+    Host.objects.update(restored_at=lab.now if restored else None)
     with lab.guest(lab.alice) as vm:
         vm.devices[CARD], vm.plugged_by_driver = 0, {CARD}
-    assert (lab.cards_in_vms(), lab.gpu().state) == ({}, "free")
+    assert (lab.cards_in_vms(), lab.gpu().state) == ({} if state == "free" else {"vm1": 1}, state)
 
 
 def test_a_gpu_that_some_other_portal_attached_is_left_alone(lab):

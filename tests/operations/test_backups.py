@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,10 @@ EVERY_ROW = """
 import json
 from django.apps import apps
 models = [one for one in apps.get_models(include_auto_created=True) if "Heartbeat" not in one.__name__]
-print(json.dumps({one.__name__: list(one.objects.order_by("pk").values()) for one in models}, default=str))
+rows = {one.__name__: list(one.objects.order_by("pk").values()) for one in models}
+for host in rows["Host"]:
+    del host["restored_at"]
+print(json.dumps(rows, default=str))
 """
 
 
@@ -89,6 +93,25 @@ def carry_on(old, server):
     alice.release(old.held)
     bob.await_state(old.waiting, "active")
     assert alice.reserve(old.vms["alice"])["id"] > old.waiting["id"]
+
+
+def test_a_card_that_was_given_out_after_the_backup_is_left_in_its_vm(tmp_path):
+    with portal_on(URI, tmp_path) as lab:
+        server, alice = lab.server, lab.alice
+        alice.await_state(alice.release(alice.await_state(alice.reserve(lab.vms["alice"]), "active")), "finished")
+        server.shell("Attachment.objects.update(usable_at=None)")
+        file = backup(server)
+        alice.await_state(alice.reserve(lab.vms["alice"]), "active")
+        assert server.stop() == 0
+        # As the guide has it. A restore turns a simulated host back too, which it cannot do to a real one.
+        for part in server.data_dir.glob("biocloud.sqlite3*"):
+            part.rename(tmp_path / part.name)
+        shutil.copytree(server.data_dir / "simulator", tmp_path / "hardware")
+        assert server.manage("restore", file).returncode == 0
+        shutil.copytree(tmp_path / "hardware", server.data_dir / "simulator", dirs_exist_ok=True)
+        server.start()
+        lab.admin.await_gpu(None, "external")
+        assert server.shell("print(Attachment.objects.count())").strip() == "1"
 
 
 def test_nothing_is_overwritten_and_a_bad_file_is_named(taken, tmp_path):

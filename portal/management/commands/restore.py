@@ -5,6 +5,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.core.management.base import CommandError
+from django.utils import timezone
 
 from portal.backups import archive
 from portal.management.base import LabCommand
@@ -21,7 +22,7 @@ class Command(LabCommand):
 
     def handle(self, *, path: Path, **options: Any) -> None:
         try:
-            key = archive.restore(path)
+            key = archive.restore(path, timezone.now())
         except OSError as error:
             raise CommandError(f"Cannot restore {path}: {error.strerror}.") from error
         self.stdout.write(
