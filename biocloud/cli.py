@@ -4,6 +4,8 @@ import io
 import os
 import sys
 
+OF_THE_REAL_LAB = ("BIOCLOUD_URL", "BIOCLOUD_OIDC_", "BIOCLOUD_SECRET_KEY", "DATABASE_URL", "REDIS_URL", "EMAIL_URL")
+
 
 def main() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "biocloud.settings")
@@ -13,21 +15,15 @@ def main() -> None:
     # The demo has a database of its own, so this must be known before the settings load.
     if sys.argv[1:2] == ["serve"] and "--demo" in sys.argv:
         os.environ["BIOCLOUD_DEMO"] = "1"
-        of_the_real_lab = (
-            "BIOCLOUD_URL",
-            "BIOCLOUD_OIDC_",
-            "BIOCLOUD_SECRET_KEY",
-            "DATABASE_URL",
-            "REDIS_URL",
-            "EMAIL_URL",
-        )
-        for name in [name for name in os.environ if name.startswith(of_the_real_lab)]:
+    if os.environ.get("BIOCLOUD_DEMO", "").lower() in ("1", "true"):
+        for name in [name for name in os.environ if name.startswith(OF_THE_REAL_LAB)]:
             del os.environ[name]
     try:
         from django.conf import settings
         from django.core.exceptions import ImproperlyConfigured
         from django.core.management import execute_from_command_line
         from django.db import OperationalError
+        from django.db.migrations.exceptions import MigrationSchemaMissing
     except ModuleNotFoundError:
         sys.exit("Django is not installed for this Python. Run scripts/run once, then use .venv/bin/python.")
     try:
@@ -39,6 +35,11 @@ def main() -> None:
         execute_from_command_line(sys.argv)
     except OperationalError as error:
         sys.exit(_explain_outage(error))
+    except MigrationSchemaMissing as error:
+        cause = str(error.__context__).splitlines()[0]
+        sys.exit(
+            f"Cannot make the lab's tables: {cause}. On PostgreSQL, the user in DATABASE_URL must own the database."
+        )
 
 
 def _explain_outage(error: Exception) -> str:

@@ -52,6 +52,7 @@ def test_what_stops_start_up_is_one_line(tmp_path, postgres):
             "Cannot use Redis at REDIS_URL",
         ),
         (["serve"], {"DATABASE_URL": postgres.new_database() + "x"}, 'x" does not exist'),
+        (["serve"], {"DATABASE_URL": postgres.database_of_someone_else()}, "must own the database"),
     ]:
         done = server.manage(*arguments, "--bind=127.0.0.1:0", **given)
         assert (done.returncode, said in done.stderr, done.stderr.strip().count("\n")) == (1, True, 0), done.stderr
@@ -73,3 +74,13 @@ def test_each_lab_has_a_private_key_of_its_own(tmp_path):
         keys.append(environment.secret_key(tmp_path / name))
         assert (tmp_path / name / "secret_key").stat().st_mode & 0o077 == 0
     assert keys[0] == environment.secret_key(tmp_path / "one") != keys[1]
+
+
+@pytest.mark.slow
+def test_a_command_for_the_demo_leaves_the_real_labs_database_alone(tmp_path):
+    printed = Server(tmp_path).shell(
+        "from django.db import connection; print(connection.settings_dict['NAME'])",
+        BIOCLOUD_DEMO="1",
+        DATABASE_URL=POSTGRES,
+    )
+    assert printed.strip() == str(tmp_path / "data/demo/biocloud.sqlite3")

@@ -56,6 +56,12 @@ class Postgres:
             session.execute(f"CREATE DATABASE {name}")
         return self._url(name)
 
+    def database_of_someone_else(self):
+        url, user = self.new_database(), f"user_{uuid.uuid4().hex}"
+        with psycopg.connect(url, autocommit=True) as session:
+            session.execute(f"CREATE ROLE {user} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+        return url.replace("biocloud@", f"{user}@")
+
     def _url(self, name):
         return f"postgresql://biocloud@127.0.0.1:{self._port}/{name}"
 
