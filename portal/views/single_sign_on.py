@@ -16,6 +16,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
+from gpuadmin.connections import hand_back_connection
 from portal.access import BACKEND
 from portal.actions import accounts
 from portal.refusals import Refusal
@@ -33,6 +34,7 @@ def begin(request: HttpRequest) -> HttpResponse:
     """For someone who is signed in, it connects their account."""
     provider, wanted = _provider(), request.GET.get("next", "")
     request.session[NEXT] = wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else "/"
+    _let_the_database_go(request)
     try:
         leaving: HttpResponse = provider.authorize_redirect(request, portal_url(request) + reverse("oidc-callback"))
     except Exception as error:
@@ -44,6 +46,7 @@ def begin(request: HttpRequest) -> HttpResponse:
 @never_cache
 def callback(request: HttpRequest) -> HttpResponse:
     provider, now = _provider(), timezone.now()
+    _let_the_database_go(request)
     try:
         token = provider.authorize_access_token(request)
         claims = token["userinfo"]
@@ -71,6 +74,13 @@ def callback(request: HttpRequest) -> HttpResponse:
 def disconnect(request: HttpRequest, user: User) -> str:
     accounts.disconnect(user, now=timezone.now())
     return "Disconnected. A sign-in with your verified address would connect it again."
+
+
+def _let_the_database_go(request: HttpRequest) -> None:
+    """A few sign-ins that wait on a slow provider would otherwise hold every connection of the pool."""
+    # Read now, or Authlib's first look at the session would take a connection again.
+    request.session.items()
+    hand_back_connection()
 
 
 def _provider() -> Any:
