@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from django.contrib.auth.models import User
 
 from portal import audit_search
 from portal.models import AuditEvent
@@ -33,3 +34,10 @@ def test_following_a_search_to_its_end_shows_each_match_once_and_newest_first(la
         shown += rows
     matches = [one for one in log if word in one.detail and first <= f"{one.at:%F}" <= (last or "9")]
     assert shown == sorted(matches, key=lambda one: (one.at, one.pk), reverse=True)
+
+
+@pytest.mark.parametrize(("word", "found"), [("émile", 2), ("ÉMILE", 2), ("(änderung", 1), ("é.ile", 0), ("김민지", 1)])
+def test_a_search_ignores_the_case_of_any_letter(lab, word, found):
+    AuditEvent.objects.create(at=lab.now, action="vm.changed", detail="Émile, 김민지 (Änderung)")
+    AuditEvent.objects.create(at=lab.now, action="vm.changed", actor=User.objects.create(username="Émile"))
+    assert len(audit_search.find(word, None, None, None, 50).rows) == found
