@@ -38,6 +38,8 @@ def test_the_installed_units_are_valid_and_only_the_schedulers_user_is_in_libvir
     users = {unit.stem: re.findall(r"(?m)^User=(.*)", unit.read_text()) for unit in units if unit.suffix == ".service"}
     assert [name for name, user in users.items() if user != ["biocloud"]] == ["biocloud-web"]
     assert users["biocloud-web"] == ["biocloud-web"]
+    for_redis = (tmp_path / "etc/systemd/system/redis-server.service.d/biocloud.conf").read_text()
+    assert "RuntimeDirectoryPreserve=yes" in for_redis.splitlines()
     for unit in units:
         unit.write_text(unit.read_text().replace("/opt/biocloud/bin/biocloud-admin", "/bin/true"))
     verified = subprocess.run([analyze, "verify", *units], capture_output=True, text=True)
