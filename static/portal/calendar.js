@@ -67,10 +67,13 @@ if (document.getElementById("calendar")) {
   const slotWidth = (slots, least) => Math.max(least, (element.clientWidth - LABELS_PX) / slots);
   const hourFormat = { hour: "2-digit", minute: "2-digit" };
   const hourNow = Number(new Intl.DateTimeFormat("en-GB", { hour: "numeric", timeZone: document.body.dataset.zone }).format());
+  // Swedish writes a date as ISO 8601 does.
+  const today = new Date().toLocaleDateString("sv", { timeZone: document.body.dataset.zone });
 
   const calendar = EventCalendar.create(element, {
     view: VIEWS.find((name) => name === place.get("view")) ?? VIEWS[0],
-    ...(/^\d{4}-\d\d-\d\d$/.test(place.get("date")) && { date: place.get("date") }),
+    // Left to itself, it is a week out while it is Saturday in one of the two zones and Sunday in the other.
+    date: /^\d{4}-\d\d-\d\d$/.test(place.get("date")) ? place.get("date") : today,
     datesSet: ({ start, view }) => {
       // Not at first, so that a bookmark still opens on today.
       if (hasOpened) remember({ date: clockTime(start).slice(0, 10), view: view.type });

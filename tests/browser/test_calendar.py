@@ -106,3 +106,22 @@ def test_escape_calls_a_drag_off(portal, alice):
     drag(alice, 11.1, 13.1)
     alice.sees("12:00 to 16:00, which is 4 h", "dialog")
     assert asked[0].endswith(f"/move/?start={day}T12%3A00")
+
+
+@pytest.mark.parametrize(
+    ("browsers_zone", "chosen_zone", "today", "tomorrow"),
+    [
+        ("America/Phoenix", "Asia/Seoul", "Sunday, 27 December", "Monday, 28 December"),
+        ("Asia/Seoul", "America/Phoenix", "Saturday, 26 December", "Sunday, 27 December"),
+    ],
+)
+def test_it_opens_on_the_users_today_while_the_browsers_is_another_day(
+    browser, portal, browsers_zone, chosen_zone, today, tomorrow
+):
+    alice = Visitor(browser, portal.server.url, "alice", timezone_id=browsers_zone)
+    alice.open("/settings/").fill(Time_zone=chosen_zone).press("Save")
+    alice.page.clock.set_system_time(datetime(2026, 12, 26, 20, tzinfo=UTC))
+    alice.open("/calendar/")
+    assert today in alice.page.locator(".ec-title").inner_text()
+    alice.press("Later").sees(tomorrow, ".ec-title").page.reload()
+    alice.sees(tomorrow, ".ec-title").press("Today").sees(today, ".ec-title")
