@@ -189,7 +189,7 @@ class Attachment(models.Model):
     state = models.CharField(max_length=16, choices=State, default=State.ATTACHING)
     state_since = models.DateTimeField()
     problem = models.TextField(blank=True)
-    # Its detach broke off, and the host cannot say whether it has left.
+    # Its move broke off, and the host cannot say whether it has left.
     in_doubt = models.BooleanField(default=False)
     # These outlast the states that they were seen in.
     fault = models.CharField(max_length=16, choices=Fault, blank=True)

@@ -112,10 +112,25 @@ def use_rig():
 def rig(request, use_rig, monkeypatch):
     """The KVM rig, or for a test marked `xen` the Xen rig."""
     rig = use_rig("xen" if request.node.get_closest_marker("xen") else "kvm")
-    for name, seconds in XEN_PATIENCE.items() if rig.kind == "xen" else ():
-        monkeypatch.setattr(link, name, seconds)
+    if rig.kind == "xen":
+        allow_for_slow_guests(rig, monkeypatch)
     yield rig
     rig.take_back_gpus()
+
+
+def allow_for_slow_guests(rig, monkeypatch):
+    from gpuadmin.drivers.libvirt.xen.driver import XenDriver
+
+    for name, seconds in XEN_PATIENCE.items():
+        monkeypatch.setattr(link, name, seconds)
+    attach = XenDriver.attach
+
+    def attach_and_wait(driver, uuid, address):
+        attached = attach(driver, uuid, address)
+        rig.await_xen_guests_scan(uuid)
+        return attached
+
+    monkeypatch.setattr(XenDriver, "attach", attach_and_wait)
 
 
 @pytest.fixture

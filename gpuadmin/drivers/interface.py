@@ -64,7 +64,7 @@ class VmInfo:
     ours: frozenset[str]
     # Its empty ports, plus those that hold devices of ours. None if it plugs into a bus with no ports.
     ports: int | None
-    # Those of `devices` whose detach broke off, so that the host cannot say whether they have left.
+    # Those of `devices` whose move broke off, so that the host cannot say whether they have left.
     in_doubt: frozenset[str] = frozenset()
 
 

@@ -11,7 +11,7 @@ BOOTED_WITHIN = timedelta(minutes=10)
 # A shutdown request cannot be taken back. For this long, a VM that stops is taken to be obeying ours.
 OBEYS_WITHIN = timedelta(hours=1)
 IN_DOUBT = (
-    "Its detach broke off, and the host cannot say whether it has left. "
+    "Its move broke off, and the host cannot say whether it has left. "
     "It is free once the VM has stopped, or once an administrator has cleared it."
 )
 
@@ -40,11 +40,12 @@ def _observe_wanted(attachment: Attachment, situation: Situation, now: datetime)
     save_changes(attachment, attach_began_at=attachment.attach_began_at or now)
     if attachment.state == State.FAILED:
         return False
+    if (address := attachment.gpu.address) in situation.in_doubt:
+        problem = f"The host broke off attaching GPU {address}, as it does when {vm.name} is slow to take its cards."
+        return fail(attachment, Attachment.Fault.VM, problem, now)
     if not situation.holds(attachment):
         if not attachment.gpu.present:
-            return fail(
-                attachment, Attachment.Fault.GPU, f"GPU {attachment.gpu.address} is no longer in its host.", now
-            )
+            return fail(attachment, Attachment.Fault.GPU, f"GPU {address} is no longer in its host.", now)
         # Not yet, or no longer: a VM that powers off loses its cards, and a guest can eject one.
         return enter(attachment, State.ATTACHING, now)
     if attachment.state == State.ATTACHED or not vm.expects_agent:

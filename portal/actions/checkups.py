@@ -55,7 +55,7 @@ def apply_preparation(actor: User | None, vm: Vm, gpus: int, digest: str, *, now
 
 
 def clear_doubt(actor: User | None, attachment: Attachment, *, now: datetime) -> None:
-    """For a GPU whose detach broke off, once the administrator has made sure on the host that it has left."""
+    """For a GPU whose move broke off, once the administrator has made sure on the host that it has left."""
     require_administrator(actor)
     gpu, vm = attachment.gpu, attachment.vm
     with changing(gpu.host_id) as host:

@@ -24,6 +24,7 @@ AUDIO = "0000:03:00.1"
 # Behind one bridge, and so in one IOMMU group.
 TWINS = ["0000:06:01.0", "0000:06:02.0"]
 GPUS = [FIRST, SECOND, WITH_AUDIO, LARGE, *TWINS]
+XENBUS_CONNECTED = "4"
 
 
 def what_is_missing():
@@ -92,6 +93,10 @@ class Rig:
             yield
         finally:
             self.control("sh", f"kill -CONT {pid}")
+
+    def await_xen_guests_scan(self, uuid):
+        state = f"/local/domain/0/backend/pci/{self.connection.lookupByUUIDString(uuid).ID()}/0/state"
+        wait_for(lambda: self.control("sh", f"xenstore-read {state}").strip() == XENBUS_CONNECTED, "the guest's scan")
 
     def start_agents(self):
         for guest in (self.vm1, self.vm2):

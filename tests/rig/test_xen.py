@@ -6,7 +6,7 @@ import re
 import pytest
 
 from gpuadmin.drivers.interface import DriverError
-from tests.rig.machine import FIRST
+from tests.rig.machine import FIRST, SECOND
 from tests.support.portal import portal_on
 from tests.support.waiting import wait_for
 
@@ -62,6 +62,24 @@ def test_after_a_failed_detach_the_card_is_stuck_until_it_is_cleared_or_its_vm_s
         portal.admin.await_gpu(FIRST, "free")
         portal.bob.await_state(portal.bob.reserve(portal.vms["bob"]), "active")
         assert len(rig.vm2.gpus()) == 1
+
+
+def test_a_second_card_that_xen_gave_up_attaching_is_stuck_until_its_vm_stops(rig, tmp_path):
+    rig.start_agents()
+    # Xen waits for the guest to take the first card, and now it never does.
+    rig.vm1.run("rmmod xen_pcifront")
+    with portal_on(rig.uri, tmp_path) as portal:
+        try:
+            portal.admin.change_gpu(SECOND, enabled=True)
+            portal.admin.await_agents()
+            both = portal.alice.reserve(portal.vms["alice"], gpu_count=2)
+            portal.admin.await_gpu(SECOND, "stuck")
+        finally:
+            rig.vm1.domain.destroy()
+        assert "broke off attaching GPU 0000:02:00.0" in portal.alice.await_state(both, "failed")["reason"]
+        portal.admin.change_gpu(FIRST, enabled=False)
+        portal.bob.await_state(portal.bob.reserve(portal.vms["bob"]), "active")
+        assert SECOND in rig.control("sh", "xl pci-list vm2")
 
 
 def test_the_agent_works_among_kernel_messages_and_notices_that_the_portal_has_gone(rig, tmp_path):

@@ -35,9 +35,11 @@ class XenDomain(Domain):
         self._mark(address, Mark.ATTACHED)
         try:
             return super().attach(address)
-        except DriverError:
+        except DriverError as error:
+            # Xen assigns a further card, waits 10 s for the guest to take the last one, and on giving up keeps it.
+            may_be_kept = bool(vm.devices) and "libxenlight failed" in str(error)
             with suppress(libvirt.libvirtError):
-                self._mark(address, None)
+                self._mark(address, Mark.FAILED if may_be_kept else None)
             raise
 
     def detach(self, address: str) -> VmInfo:
