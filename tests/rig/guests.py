@@ -16,8 +16,9 @@ class Guest:
         self.uuid = domain.UUIDString()
 
     def run(self, script):
-        status, output = self._execute(script)
-        assert status == 0, f"{script} failed: {output}"
+        """Its standard output alone, so that a complaint is never taken for an answer."""
+        status, output, errors = self._execute(script)
+        assert status == 0, f"{script} failed: {output}{errors}"
         return output.strip()
 
     def spawn(self, script):
@@ -64,8 +65,8 @@ class KvmGuest(Guest):
             return status if status["exited"] else None
 
         status = wait_for(finished, script)
-        output = "".join(base64.b64decode(status.get(f"{name}-data", "")).decode() for name in ("out", "err"))
-        return status.get("exitcode"), output
+        output, errors = (base64.b64decode(status.get(f"{name}-data", "")).decode() for name in ("out", "err"))
+        return status.get("exitcode"), output, errors
 
     def _ask(self, command, patience=60, **arguments):
         import libvirt_qemu
@@ -85,11 +86,16 @@ class XenGuest(Guest):
         self._execute("true", patience=3)
 
     def _execute(self, script, patience=120):
+        request = (
+            f"sh -c {shlex.quote(script)} </dev/null 2>/tmp/errors.$$; status=$?; printf '\\nerrors:\\n'; "
+            "cat /tmp/errors.$$; rm /tmp/errors.$$; printf '\\nexited %d\\n' $status; exit\n"
+        )
         with socket.create_connection(("127.0.0.1", self._port), patience) as shell, shell.makefile() as lines:
-            shell.sendall(f"sh -c {shlex.quote(script)} </dev/null 2>&1; printf '\\nexited %d\\n' $?; exit\n".encode())
-            output = ""
+            shell.sendall(request.encode())
+            answer = ""
             for line in lines:
                 if line.startswith("exited "):
-                    return int(line.split()[1]), output
-                output += line
+                    output, errors = answer.split("\nerrors:\n", 1)
+                    return int(line.split()[1]), output, errors
+                answer += line
         raise ConnectionError("The guest hung up.")
