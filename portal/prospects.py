@@ -21,6 +21,8 @@ from portal.timeline.quotas import Quotas
 from portal.timeline.reading import Reading
 
 USUAL_DURATION = timedelta(hours=1)
+# With less of the week's hours left than this, next week is the more useful answer.
+LEAST_OFFERED = timedelta(minutes=5)
 # For what changes without the host: the time, and quotas spent on another.
 FRESH_SECONDS = 20
 
@@ -100,4 +102,9 @@ def _earliest(reading: Reading, timeline: Timeline, duration: timedelta, limits:
         filter(None, (timeline.earliest(one, now, need, duration, limits, lead) for one in supplies)), default=None
     )
     objection = timeline.first_objection(limits, unlimited, 1, duration)
+    if objection and isinstance(weekly := objection[0], Weekly):
+        left = timeline.ledger(weekly).lasts_until(unlimited, 1) - unlimited
+        if LEAST_OFFERED <= left < duration:
+            shorter = _earliest(reading, timeline, left - left % timedelta(minutes=1), limits)
+            return shorter._replace(reason=shorter.reason or f"Any longer would be over {weekly.name}.")
     return Prospect(duration, start == now, start, f"It would be over {objection[0].name}." if objection else "")

@@ -86,3 +86,16 @@ def test_the_answer_heeds_the_queue_bookings_and_the_users_own_quota(lab, visit)
     assert "You could have a GPU in about 2 h<" in visit(lab.alice).get("/").text
     lab.reserve(lab.bob, 120)
     assert "You could have a GPU in about 4 h<" in visit(lab.alice).get("/").text
+
+
+@pytest.mark.parametrize(
+    ("hours_a_week", "minutes_used", "offer"),
+    [(0.5, 0, "Get it for 30 min<"), (2, 80, "Get it for 40 min<"), (2, 118, "Queue for 1 h<")],
+)
+def test_the_answer_offers_what_is_left_of_the_weeks_hours(lab, visit, hours_a_week, minutes_used, offer):
+    SchedulerHeartbeat.objects.create(at=lab.now)
+    rules.save_quota(None, Quota(user=lab.alice, gpu_hours_a_week=hours_a_week), now=lab.now)
+    if minutes_used:
+        lab.book(lab.alice, "12:00", f"{12 + minutes_used // 60}:{minutes_used % 60:02}")
+    page = visit(lab.alice).get("/").text
+    assert (offer in page, "would be over your weekly hours" in page) == (True, True)
