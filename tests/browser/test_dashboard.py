@@ -37,6 +37,17 @@ def test_each_trouble_appears_by_itself_and_its_remedy_works(portal, admin):
     admin.sees("A host is unreachable").press("See the doctor's fix").sees("list works", "#doctor").finds_it_sound()
 
 
+def test_a_card_in_doubt_is_cleared_on_the_administrators_word(portal, admin, bob):
+    alices = portal.alice.await_state(portal.alice.reserve(portal.vms["alice"]), "active")
+    with portal.hardware.edit() as state:
+        state.vm_named("vm1").botches_unplug = True
+    bob.press("Queue for 1 h").sees("1st in the queue")
+    portal.alice.release(alices)
+    admin.open("/manage/").sees("A GPU is stuck").finds_it_sound().press("It has left: clear it").sees("Nothing does.")
+    assert "Have you made sure that vm1 no longer has" in admin.questions[0]
+    bob.sees("You have a GPU until")
+
+
 def test_a_stopped_scheduler_comes_first_and_the_server_restarts_from_the_page(browser, tmp_path):
     with Server(tmp_path) as server:
         server.add_users("admin")

@@ -32,6 +32,8 @@ def test_a_real_provider_signs_in_known_people_and_no_others(browser, tmp_path):
             bob = Visitor(browser, server.url, "bob").open("/settings/").press("Connect")
             at_provider(bob, "unverified").sees("You can now sign in with Campus.").finds_it_sound()
             arrive("unverified").sees("bob", "header")
+            bob.press("Disconnect").sees("Campus is not connected.")
+            arrive("unverified").sees("No account here is known to be yours.")
 
             Visitor(browser, server.url).open("/accounts/oidc/callback/?code=made-up&state=up").sees("did not work")
             admin.call("PATCH", "users/2/", is_active=False)

@@ -1,14 +1,8 @@
 """Notices by mail and by webhook, to real servers on loopback."""
 
-import json
 import re
-import threading
-from email import message_from_bytes, policy
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import pytest
-from aiosmtpd.controller import Controller
 from django.contrib.auth.models import User
 
 from portal.actions import preferences, rules
@@ -16,48 +10,24 @@ from portal.models import Webhook
 from portal.scheduler.mailer import NoticeMailer, PasswordMailer
 from portal.scheduler.webhooks import WebhookPoster
 from tests.support.lab import fresh
-from tests.support.server import free_port
-
-
-class Mailbox(list):
-    async def handle_RCPT(self, server, session, envelope, address, options):
-        envelope.rcpt_tos.append(address)
-        return "550 No such user" if address.startswith("gone@") else "250 OK"
-
-    async def handle_DATA(self, server, session, envelope):
-        self.append(message_from_bytes(envelope.content, policy=policy.default))
-        return "250 OK"
+from tests.support.recipients import chat_server, smtp_server
 
 
 @pytest.fixture
 def mail_server(lab, settings):
     """Not yet started."""
-    port = free_port()
-    settings.SENDS_MAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, "127.0.0.1", port
-    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
     User.objects.filter(username="alice").update(email="alice@lab.example")
-    server = Controller(Mailbox(), "127.0.0.1", port, server_hostname="mail")
-    yield server
-    server.stop()
+    with smtp_server() as server:
+        settings.SENDS_MAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, server.hostname, server.port
+        settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+        yield server
 
 
 @pytest.fixture
 def chat(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
-    state = SimpleNamespace(status=200, posts=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            state.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response_only(state.status)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        state.url = f"http://127.0.0.1:{server.server_port}/secret-path"
-        yield state
-        server.shutdown()
+    with chat_server() as server:
+        yield server
 
 
 def test_mail_waits_out_a_dead_server_and_goes_once_across_restarts(lab, mail_server):

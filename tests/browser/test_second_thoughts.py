@@ -1,0 +1,44 @@
+"""An administrator corrects or undoes what they have set up."""
+
+import pytest
+
+from tests.browser.conftest import URI
+from tests.support.browser import Visitor
+
+pytestmark = pytest.mark.browser
+
+
+def test_a_gpu_is_edited_and_disabled_and_only_an_unused_host_is_removed(portal, admin, alice):
+    admin.open("/manage/hosts/1/").press("Edit", "#gpu-1").fill(**{"Memory, GiB": "48"}).finds_it_sound().press("Save")
+    assert portal.admin.gpu()["memory_bytes"] == 48 * 2**30
+    alice.press("Get it for 1 h").sees("You have a GPU until")
+    admin.press("Disable", "#gpu-1").sees("Whoever has it can finish", "body")
+    assert portal.admin.gpu()["enabled"] is False
+
+    moved = URI.replace("plug_ms=0", "plug_ms=1")
+    admin.press("Edit", "#host-heading").press("Remove").sees("has had reservations").finds_it_sound()
+    admin.fill(libvirt_address=moved).press("Save").sees(moved, "#host-heading")
+    admin.press("Hosts").press("Add a host").fill(Name="mistake", libvirt_address="sim://mistake").press("Add it")
+    admin.press("Edit", "#host-heading").press("Remove").sees("Removed.").finds_it_sound()
+    assert [host["name"] for host in portal.admin.list("hosts/")] == ["lab"]
+
+
+def test_a_quota_and_a_group_are_removed_and_a_reservation_is_exempted(portal, admin, alice):
+    admin.open("/manage/quotas/").press("Add a group").fill(Name="Imaging", alice=True).press("Save")
+    admin.press("Add a quota").fill(Group="Imaging", **{"GPU-hours a week": "0.5"}).press("Save")
+    alice.sees("Any longer would be over your group's weekly hours").finds_it_sound().press("Get it for 30 min")
+    alice.sees("You have a GPU until")
+    admin.page.locator("#quotas .line a").click()
+    admin.press("Remove").sees("None, so only", "#quotas").press("Imaging").press("Remove").sees("None.", "#groups")
+    alice.press("Add 1 h").sees("Extended until")
+    admin.open("/reservations/1/").press("Exempt it").sees("never taken back for being idle").finds_it_sound()
+    admin.press("End the exemption").sees("The policy on idle GPUs applies.")
+
+
+def test_someone_is_let_back_in_with_a_link_that_is_copied(browser, portal):
+    admin = Visitor(browser, portal.server.url, "admin", permissions=["clipboard-read", "clipboard-write"])
+    admin.open("/manage/people/").press("alice").press("Disable").sees("alice is disabled.").finds_it_sound()
+    admin.press("Enable").sees("alice can sign in again.").press("New password link").finds_it_sound()
+    link = admin.press("Copy").sees("Copied").page.evaluate("navigator.clipboard.readText()")
+    alice = Visitor(browser, portal.server.url).open(link).fill(New_password="new kinase", The_same_again="new kinase")
+    alice.press("Save it, and sign in").sees("A GPU is free now")
