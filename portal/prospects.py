@@ -103,7 +103,8 @@ def _earliest(reading: Reading, timeline: Timeline, duration: timedelta, limits:
     )
     objection = timeline.first_objection(limits, unlimited, 1, duration)
     if objection and isinstance(weekly := objection[0], Weekly):
-        left = timeline.ledger(weekly).lasts_until(unlimited, 1) - unlimited
+        # Late on a Sunday, two weeks' hours would fit, but no request may be longer than one week's.
+        left = min(weekly.gpu_time, timeline.ledger(weekly).lasts_until(unlimited, 1) - unlimited)
         if LEAST_OFFERED <= left < duration:
             shorter = _earliest(reading, timeline, left - left % timedelta(minutes=1), limits)
             return shorter._replace(reason=shorter.reason or f"Any longer would be over {weekly.name}.")

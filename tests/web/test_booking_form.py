@@ -99,3 +99,10 @@ def test_the_answer_offers_what_is_left_of_the_weeks_hours(lab, visit, hours_a_w
         lab.book(lab.alice, "12:00", f"{12 + minutes_used // 60}:{minutes_used % 60:02}")
     page = visit(lab.alice).get("/").text
     assert (offer in page, "would be over your weekly hours" in page) == (True, True)
+
+
+def test_late_on_a_sunday_the_answer_offers_no_more_than_would_be_accepted(lab, visit):
+    rules.save_quota(None, Quota(user=lab.alice, gpu_hours_a_week=0.5), now=lab.now)
+    lab.wait(days=6, hours=14, minutes=45)
+    assert f"{lab.now:%a %H:%M}" == "Sun 23:45"
+    assert "Get it for 30 min<" in visit(lab.alice).get("/").text
