@@ -17,6 +17,16 @@
     });
   }
 
+  // The socket can remove a pressed button before its answer comes.
+  // htmx finds the page through that button, so it is put back for a moment.
+  const putBack = ({ currentTarget: pressed }) => {
+    if (pressed.isConnected) return;
+    const holder = Object.assign(document.createElement("div"), { hidden: true });
+    document.body.appendChild(holder).append(pressed);
+    setTimeout(() => holder.remove());
+  };
+  document.addEventListener("htmx:beforeSend", ({ target }) => target.addEventListener("htmx:beforeOnLoad", putBack));
+
   document.addEventListener("htmx:load", ({ target }) => {
     if (target.matches?.("[data-fades]")) setTimeout(() => target.remove(), FADES_AFTER_MS);
   });

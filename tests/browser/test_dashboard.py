@@ -48,6 +48,17 @@ def test_a_card_in_doubt_is_cleared_on_the_administrators_word(portal, admin, bo
     bob.sees("You have a GPU until")
 
 
+def test_a_press_is_answered_though_the_socket_has_already_taken_its_button_away(admin):
+    admin.open("/manage/hosts/1/").sees("Found no problem.", "#doctor")
+    held = []
+    admin.page.route("**/disable/", lambda route: held.append((route, route.fetch())))
+    admin.press("Disable", "#gpu-1").sees("Enable", "#gpu-1")
+    wait_for(lambda: admin.page.title() and held, "the answer")
+    [(route, answer)] = held
+    route.fulfill(response=answer)
+    admin.sees("Whoever has it can finish", "#toasts").sees("No GPU is enabled.", "#doctor").finds_it_sound()
+
+
 def test_a_stopped_scheduler_comes_first_and_the_server_restarts_from_the_page(browser, tmp_path):
     with Server(tmp_path) as server:
         server.add_users("admin")
