@@ -95,8 +95,10 @@ class Rig:
             self.control("sh", f"kill -CONT {pid}")
 
     def await_xen_guests_scan(self, uuid):
-        state = f"/local/domain/0/backend/pci/{self.connection.lookupByUUIDString(uuid).ID()}/0/state"
-        wait_for(lambda: self.control("sh", f"xenstore-read {state}").strip() == XENBUS_CONNECTED, "the guest's scan")
+        """For a guest's only card, dom0's end connects before the scan. For a further one, it does so last."""
+        number = self.connection.lookupByUUIDString(uuid).ID()
+        read = f"xenstore-read /local/domain/0/backend/pci/{number}/0/state /local/domain/{number}/device/pci/0/state"
+        wait_for(lambda: self.control("sh", read).split() == [XENBUS_CONNECTED] * 2, "the guest's scan")
 
     def start_agents(self):
         for guest in (self.vm1, self.vm2):

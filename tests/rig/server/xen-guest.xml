@@ -2,8 +2,9 @@
   <name>@NAME@</name>
   <metadata><agent:console xmlns:agent='urn:biocloud:agent'/></metadata>
   <memory unit='MiB'>384</memory>
-  <!-- dom0 has the other CPU. -->
-  <vcpu cpuset='1'>1</vcpu>
+  <vcpu>1</vcpu>
+  <!-- A guest spins while it waits for dom0, which has the other CPU. A cpuset on <vcpu> has no effect here. -->
+  <cputune><vcpupin vcpu='0' cpuset='1'/></cputune>
   <os>
     <type arch='x86_64'>xen</type>
     <kernel>/tmp/vmlinux</kernel>
