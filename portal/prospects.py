@@ -98,9 +98,6 @@ def _earliest(reading: Reading, timeline: Timeline, duration: timedelta, limits:
     if not (supplies := timeline.serving(need)):
         return Prospect(duration, reason=f"The host {reading.host.name} has no GPU in service.")
     unlimited = min(supply.earliest(now, need, duration, lead) for supply in supplies)
-    start = min(
-        filter(None, (timeline.earliest(one, now, need, duration, limits, lead) for one in supplies)), default=None
-    )
     objection = timeline.first_objection(limits, unlimited, 1, duration)
     if objection and isinstance(weekly := objection[0], Weekly):
         # Late on a Sunday, two weeks' hours would fit, but no request may be longer than one week's.
@@ -108,4 +105,7 @@ def _earliest(reading: Reading, timeline: Timeline, duration: timedelta, limits:
         if LEAST_OFFERED <= left < duration:
             shorter = _earliest(reading, timeline, left - left % timedelta(minutes=1), limits)
             return shorter._replace(reason=shorter.reason or f"Any longer would be over {weekly.name}.")
+    start = min(
+        filter(None, (timeline.earliest(one, now, need, duration, limits, lead) for one in supplies)), default=None
+    )
     return Prospect(duration, start == now, start, f"It would be over {objection[0].name}." if objection else "")
