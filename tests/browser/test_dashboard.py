@@ -53,6 +53,7 @@ def test_a_press_is_answered_though_the_socket_has_already_taken_its_button_away
     held = []
     admin.page.route("**/disable/", lambda route: held.append((route, route.fetch())))
     admin.press("Disable", "#gpu-1").sees("Enable", "#gpu-1")
+    # Playwright runs its handlers only during a call to it.
     wait_for(lambda: admin.page.title() and held, "the answer")
     [(route, answer)] = held
     route.fulfill(response=answer)

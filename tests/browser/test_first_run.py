@@ -54,7 +54,7 @@ def test_from_an_empty_install_to_a_first_reservation_without_a_shell(browser, t
         )
 
         minji = Visitor(browser, server.url).open(invitation).finds_it_sound()
-        minji.fill(New_password=PASSWORD, The_same_again=PASSWORD).press("Save it, and sign in")
+        minji.choose_password(PASSWORD)
         minji.press("Get it for 1 h").sees("You have a GPU until").finds_it_sound()
         assert [vm.name for vm in hardware.read().vms.values() if vm.devices] == ["vm1"]
         expect(admin.open("/manage/").sees("Nothing does.").page.locator("#steps")).to_have_count(0)

@@ -25,21 +25,17 @@ def link_mailed_to(portal, address):
     return re.search(r"http://\S+", mail.get_content())[0]
 
 
-def choose_password(visitor, password):
-    return visitor.fill(New_password=password, The_same_again=password).press("Save it, and sign in")
-
-
 def test_an_invitation_and_a_forgotten_password_go_by_mail_and_each_link_works_once(browser, portal, admin):
     admin.open("/manage/people/").press("Invite someone").fill(Username="minji", Email_address="minji@lab.example")
     admin.press("Invite").sees("it is being mailed to minji@lab.example.").finds_it_sound()
     minji = Visitor(browser, portal.server.url).open(link_mailed_to(portal, "minji@lab.example"))
-    choose_password(minji, "first kinase").sees("minji", "header")
+    minji.choose_password("first kinase").sees("minji", "header")
 
     admin.press("Back to People").press("alice").fill(Email_address="alice@lab.example").press("Save").sees("Saved.")
     alice = Visitor(browser, portal.server.url).press("Forgot your password?").finds_it_sound()
     alice.fill(Username_or_email_address="alice").press("Mail me a link").sees("a link is on its way").finds_it_sound()
     link = link_mailed_to(portal, "alice@lab.example")
-    choose_password(alice.open(link), "new kinase").sees("A GPU is free now")
+    alice.open(link).choose_password("new kinase").sees("A GPU is free now")
     again = Visitor(browser, portal.server.url).open(link).sees("That link no longer works").finds_it_sound()
     again.press("Sign in").sign_in("alice", "new kinase")
 

@@ -43,20 +43,16 @@ def test_vms_tokens_the_feed_the_zone_and_the_password(browser, portal, alice):
     alice.sees("vm1 cannot take a GPU at present").finds_it_sound().press("Start it").sees("A GPU is free now")
     own.sees("It is ready for a GPU.")
 
-    def copied(button):
-        own.press(button).sees("Copied")
-        return own.page.evaluate("navigator.clipboard.readText()")
-
     own.press("Settings").press("Use this device's, Asia/Seoul").sees("Times are in Asia/Seoul", "footer")
     own.press("My tokens").fill(What_for="Jupyter").press("Make it").finds_it_sound()
-    api = portal.server.api(re.search(r"BIOCLOUD_TOKEN=(\w+)", copied("Copy for a terminal"))[1])
+    api = portal.server.api(re.search(r"BIOCLOUD_TOKEN=(\w+)", own.copies("Copy for a terminal"))[1])
     api.reserve(portal.vms["alice"], start="2035-01-01 10:00", label="Kinases")
     own.page.reload()
     own.press("Revoke", ".line:has-text('Jupyter')").sees("The token Jupyter is revoked.")
     assert api.http.get("me/").status_code == 401
 
     own.press("Settings").press("Make a private feed").sees(".ics").finds_it_sound()
-    feed = copied("Copy")
+    feed = own.copies("Copy")
     assert "SUMMARY:Kinases" in httpx.get(feed, trust_env=False).text
     own.press("Turn off").sees("Make a private feed")
     assert httpx.get(feed, trust_env=False).status_code == 404

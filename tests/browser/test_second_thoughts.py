@@ -39,6 +39,5 @@ def test_someone_is_let_back_in_with_a_link_that_is_copied(browser, portal):
     admin = Visitor(browser, portal.server.url, "admin", permissions=["clipboard-read", "clipboard-write"])
     admin.open("/manage/people/").press("alice").press("Disable").sees("alice is disabled.").finds_it_sound()
     admin.press("Enable").sees("alice can sign in again.").press("New password link").finds_it_sound()
-    link = admin.press("Copy").sees("Copied").page.evaluate("navigator.clipboard.readText()")
-    alice = Visitor(browser, portal.server.url).open(link).fill(New_password="new kinase", The_same_again="new kinase")
-    alice.press("Save it, and sign in").sees("A GPU is free now")
+    link = admin.copies("Copy")
+    Visitor(browser, portal.server.url).open(link).choose_password("new kinase").sees("A GPU is free now")

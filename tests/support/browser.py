@@ -91,6 +91,13 @@ class Visitor:
             self.page.screenshot(path=f"{folder}/{time.time_ns()}.png", full_page=True)
         return self
 
+    def choose_password(self, password):
+        return self.fill(New_password=password, The_same_again=password).press("Save it, and sign in")
+
+    def copies(self, button):
+        """Returns the clipboard, which the context needs permission to read."""
+        return self.press(button).sees("Copied").page.evaluate("navigator.clipboard.readText()")
+
     def reserve(self, duration):
         self.page.get_by_label("For how long").fill(duration)
         self.page.get_by_role("button", name="Reserve", exact=True).click()
